@@ -1,0 +1,7 @@
+//! Plain data and containers that every other layer builds on.
+
+pub(crate) mod limits;
+pub(crate) mod outbuf;
+pub(crate) mod settings;
+pub(crate) mod table;
+pub(crate) mod timers;

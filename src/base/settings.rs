@@ -1,0 +1,134 @@
+//! What the engine is told about itself and its servers. Reading files and flags happens elsewhere.
+
+use super::limits::Limits;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Which revisions of MCP are spoken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// Whichever the other side speaks.
+    #[default]
+    Auto,
+    /// Only 2024-11-05 to 2025-11-25, which begin with `initialize`.
+    Legacy,
+    /// Only the stateless 2026-07-28.
+    Modern,
+}
+
+/// How clients share a child server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sharing {
+    /// One process for everyone. A question from it is refused while several clients have calls in flight.
+    #[default]
+    Shared,
+    /// One process, which runs one client's calls at a time, so that every question has an owner.
+    Serial,
+    /// One process for each session. Stateless HTTP clients get one `Serial` process between them.
+    PerClient,
+}
+
+/// One child server. Every duration in it is at most `limits::LONGEST_WAIT`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ServerSpec {
+    pub name: String,
+    /// Whether `/mcp` names its tools and prompts `SERVER__NAME`.
+    pub prefixed: bool,
+    pub command: OsString,
+    pub args: Vec<OsString>,
+    /// Applied in order; `None` removes the variable.
+    pub env: Vec<(OsString, Option<OsString>)>,
+    /// Whether `env` lies on top of this process's environment, or is all of it.
+    pub inherit_env: bool,
+    pub cwd: Option<PathBuf>,
+    pub sharing: Sharing,
+    pub max_concurrent_calls: usize,
+    /// The URIs that a shared server gets for `roots/list`.
+    pub roots: Vec<String>,
+    pub protocol: Protocol,
+    pub lazy: bool,
+    pub idle_stop: Option<Duration>,
+    pub start_timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
+    /// Patterns with `*` and `?` over the server's own tool names. `None` includes every tool.
+    pub include_tools: Option<Vec<String>>,
+    pub exclude_tools: Vec<String>,
+    /// Runs beside SIGTERM, for work that is no descendant. Empty for none.
+    pub stop_command: Vec<OsString>,
+    pub keep_detached: bool,
+}
+
+impl ServerSpec {
+    pub fn new(name: impl Into<String>, command: impl Into<OsString>) -> Self {
+        ServerSpec {
+            name: name.into(),
+            prefixed: true,
+            command: command.into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            inherit_env: true,
+            cwd: None,
+            sharing: Sharing::Shared,
+            max_concurrent_calls: 1024,
+            roots: Vec::new(),
+            protocol: Protocol::Auto,
+            lazy: false,
+            idle_stop: None,
+            start_timeout: Some(Duration::from_secs(120)),
+            call_timeout: None,
+            include_tools: None,
+            exclude_tools: Vec::new(),
+            stop_command: Vec::new(),
+            keep_detached: false,
+        }
+    }
+}
+
+/// Leaves out `args` and `env`, which hold secrets.
+impl fmt::Debug for ServerSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerSpec").field("name", &self.name).field("command", &self.command).finish_non_exhaustive()
+    }
+}
+
+/// Has no `Debug`, because of `token`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Settings {
+    /// What clients are told where no single child speaks for the endpoint.
+    pub name: String,
+    pub version: String,
+    pub instructions: Option<String>,
+    /// The revisions offered to clients.
+    pub protocol: Protocol,
+    pub token: Option<String>,
+    /// Beyond loopback origins. Only these get CORS headers.
+    pub allowed_origins: Vec<String>,
+    /// Beyond loopback names, with or without a port. `*` allows all.
+    pub allowed_hosts: Vec<String>,
+    /// Whether `/`, `/status` and `/metrics` exist, as `Notice::Page`.
+    pub pages: bool,
+    /// Whether each call's end is reported as `Notice::CallEnded`.
+    pub report_calls: bool,
+    pub limits: Limits,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            name: env!("CARGO_PKG_NAME").into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            instructions: None,
+            protocol: Protocol::Auto,
+            token: None,
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            pages: false,
+            report_calls: false,
+            limits: Limits::default(),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What the engine tells about itself, as plain data.
+
+use super::seam::StopReason;
+use crate::base::settings::Sharing;
+use std::time::Duration;
+
+/// The upper bounds of the latency buckets, in microseconds. One more bucket holds all that is slower.
+pub(crate) const LATENCY_BOUNDS_MICROS: [u64; 14] =
+    [50, 100, 250, 500, 1_000, 2_500, 10_000, 25_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000, 60_000_000];
+
+/// The ended calls of one server.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CallCounts {
+    pub ended: u64,
+    /// Answered by the server with a JSON-RPC error.
+    pub errors: u64,
+    /// Answered by mcploop with an error of its own.
+    pub failed: u64,
+    pub cancelled: u64,
+    /// Not cumulative.
+    pub latency_buckets: [u64; LATENCY_BOUNDS_MICROS.len() + 1],
+    pub latency_sum: Duration,
+}
+
+/// The size of every table, which is how leaks show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tables {
+    /// HTTP connections, the stdio client and `connect` windows.
+    pub connections: usize,
+    pub sessions: usize,
+    /// Clients' calls, queued and parked ones included.
+    pub calls: usize,
+    pub parked_calls: usize,
+    pub questions: usize,
+    pub processes: usize,
+    pub timers: usize,
+    pub input_bytes: usize,
+    pub output_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals {
+    pub connections_accepted: u64,
+    /// Requests refused for a limit, for access or for their form.
+    pub requests_refused: u64,
+    pub clients_evicted: u64,
+    pub calls_failed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ServerState {
+    /// Not running, and will start when it is needed.
+    Idle,
+    Starting,
+    /// Its handshake is done and its lists are read.
+    Connected,
+    /// Its last attempt failed, and it waits for the next.
+    Failed,
+    /// Stopped by its owner, until it is restarted.
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ProcessReport {
+    pub pid: u32,
+    /// Heads the process's whole tree.
+    pub root_pid: u32,
+    pub uptime: Duration,
+    /// The revision it speaks, once that is known.
+    pub revision: Option<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ToolReport {
+    /// As `/mcp` lists it.
+    pub name: String,
+    pub description: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ServerReport {
+    pub name: String,
+    /// Whether these are the program's own handlers.
+    pub native: bool,
+    pub sharing: Sharing,
+    pub state: ServerState,
+    /// Why it last went down, until it is connected again.
+    pub cause: Option<String>,
+    pub retry_in: Option<Duration>,
+    pub processes: Vec<ProcessReport>,
+    pub tools: Vec<ToolReport>,
+    /// Tools held back from the merged list, each with its reason.
+    pub held_back: Vec<String>,
+    /// Sessions that can reach it.
+    pub clients: usize,
+    pub calls_in_flight: usize,
+    pub calls: CallCounts,
+    pub restarts: u64,
+    /// Lines on its stdout that were not JSON-RPC.
+    pub junk_lines: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FailureReport {
+    pub ago: Duration,
+    pub server: String,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Snapshot {
+    pub uptime: Duration,
+    pub stopping: Option<StopReason>,
+    pub tables: Tables,
+    pub totals: Totals,
+    pub servers: Vec<ServerReport>,
+    /// The newest first.
+    pub recent_failures: Vec<FailureReport>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StopReport {
+    pub reason: StopReason,
+    pub uptime: Duration,
+    /// Open when the close began.
+    pub connections: usize,
+    /// Failed or cancelled by the stop.
+    pub calls_failed: u64,
+    /// Each child's name and how it ended, such as `exited with status 0 after EOF`.
+    pub fates: Vec<(String, String)>,
+}

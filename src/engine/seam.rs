@@ -1,0 +1,221 @@
+//! The words that the engine and its driver exchange.
+
+use super::{CallId, LinkId, PeerId};
+use crate::base::settings::ServerSpec;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// All that the engine knows of the world when it is made.
+pub(crate) struct Seed {
+    pub now: Instant,
+    pub unix_seconds: u64,
+    /// Random bytes, from which every unguessable value is derived.
+    pub entropy: [u8; 32],
+}
+
+/// What a new client stream speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientKind {
+    Http,
+    /// The process's own stdin and stdout, as one peer. Accept it before `configure`: it makes every server its own.
+    /// Its EOF stops the engine with `StdinEof`, and its breaking with `StdoutClosed`.
+    Stdio,
+    /// A connection to the owner-only socket. Its first line comes back as `Notice::Control`.
+    Control,
+}
+
+/// Work for the driver. Any action may name something that has gone since.
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Run the native handler for `Engine::native_request`, and answer through `Engine::handle_native`.
+    Invoke(CallId),
+    /// This native call has ended without its handler's answer.
+    Cancel(CallId),
+    /// Start a process. Whatever happens, its last event is `ProcessEvent::Gone`.
+    Spawn { link: LinkId, spec: Arc<ServerSpec>, stdin: PeerId, stdout: PeerId, stderr: PeerId },
+    /// Send SIGTERM to the whole tree, and run its stop command.
+    Terminate(LinkId),
+    /// Send SIGKILL to the whole tree.
+    Kill(LinkId),
+    /// Write this peer's output before the turn ends, then obey `Engine::after_flush`.
+    Flush(PeerId),
+    /// Call `handle_bytes(peer, &[])`, since input is waiting in the engine, and ask `wants_read` again.
+    Resume(PeerId),
+    /// Close this peer without writing any more, then call `handle_closed`.
+    Close(PeerId),
+    /// The one-iteration close. Every call has been answered. Close the listeners, flush and close every client,
+    /// release the callback slots, then call `Engine::handle_all_closed`, which closes the children's stdin.
+    CloseAll,
+    /// The last child is gone.
+    Finished,
+    /// Nothing to perform: news for whoever hosts the loop.
+    Notice(Notice),
+}
+
+/// What to do with a peer once its output is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AfterFlush {
+    Keep,
+    /// Shut the write side and go on reading: the client is still sending, and a close would reset the reply away.
+    ShutWrite,
+    Close,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessEvent {
+    /// `pid` is the server's; `root_pid` heads its whole tree, and is the keeper's where there is one.
+    Started { pid: u32, root_pid: u32 },
+    /// It could not be started. The text names the command and the cause, and no argument or variable.
+    Failed(String),
+    /// The server's own process has ended. What was in its stdout and stderr has been handed over before this.
+    Exited(Exit),
+    /// Nothing of its tree is left and all is reaped. The driver has closed whichever of its pipes were still open.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Someone else reaped it, or its keeper died.
+    Unknown,
+}
+
+/// Why the loop stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The binary got SIGTERM.
+    Sigterm,
+    /// The binary got SIGINT.
+    Sigint,
+    /// The binary got SIGHUP.
+    Sighup,
+    /// Someone ran `mcploop stop`.
+    StopCommand,
+    /// The program that hosts the loop asked for it.
+    HostRequest,
+    /// The server was dropped.
+    HandleDropped,
+    /// The stdio client closed its input, and was answered.
+    StdinEof,
+    /// The stdio client no longer reads.
+    StdoutClosed,
+    /// The loop could not go on.
+    FatalError,
+    /// The daemon behind `mcploop connect` had nothing left to serve.
+    Idle,
+}
+
+impl StopReason {
+    /// The stable name that logs use, such as `stdin-eof`.
+    ///
+    /// ```
+    /// assert_eq!(mcploop::StopReason::HostRequest.as_str(), "host-request");
+    /// ```
+    pub fn as_str(self) -> &'static str {
+        match self {
+            StopReason::Sigterm => "sigterm",
+            StopReason::Sigint => "sigint",
+            StopReason::Sighup => "sighup",
+            StopReason::StopCommand => "stop-command",
+            StopReason::HostRequest => "host-request",
+            StopReason::HandleDropped => "handle-dropped",
+            StopReason::StdinEof => "stdin-eof",
+            StopReason::StdoutClosed => "stdout-closed",
+            StopReason::FatalError => "fatal-error",
+            StopReason::Idle => "idle",
+        }
+    }
+}
+
+/// The four lists that a server offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ListKind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NativeMethod {
+    CallTool,
+    GetPrompt,
+    ReadResource,
+    Complete,
+}
+
+/// A request for a native handler. Native handlers are a modern server, whichever era the client is of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NativeRequest<'a> {
+    pub method: NativeMethod,
+    /// The tool's or prompt's name, or the resource's URI; for a completion, that of its `ref`.
+    pub name: &'a str,
+    /// The rest are valid JSON, as the client wrote it.
+    pub params: &'a [u8],
+    pub arguments: Option<&'a [u8]>,
+    pub input_responses: Option<&'a [u8]>,
+    pub request_state: Option<&'a [u8]>,
+    pub client_capabilities: &'a [u8],
+    /// Whether the client would get progress, or any log line.
+    pub wants_progress: bool,
+    pub wants_logs: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Page {
+    /// `/`
+    Home,
+    /// `/status`
+    Status,
+    /// `/metrics`
+    Metrics,
+}
+
+#[derive(Debug)]
+pub(crate) enum Notice {
+    ServerReady {
+        server: String,
+    },
+    /// `cause` is fit for clients: it holds no stderr.
+    ServerDown {
+        server: String,
+        cause: String,
+    },
+    /// Answer with `Engine::send_line` and `Engine::hang_up`, or hand the peer to `Engine::attach`.
+    Control {
+        peer: PeerId,
+        line: Vec<u8>,
+    },
+    /// The request has passed the access checks. Answer with `Engine::send_page`.
+    Page {
+        peer: PeerId,
+        page: Page,
+    },
+    /// What a lazy server would be listed from at the next start, for `configure`'s `saved_catalog`.
+    SaveCatalog {
+        spec: Arc<ServerSpec>,
+        catalog: Vec<u8>,
+    },
+    /// A line of ASCII, for `Engine::restore_sessions`.
+    SessionDeleted {
+        record: String,
+    },
+    /// `outcome` is `ok`, `error` (the server's own), `cancelled`, or the `data.reason` of mcploop's error.
+    CallEnded {
+        server: String,
+        method: &'static str,
+        name: String,
+        duration: Duration,
+        outcome: &'static str,
+    },
+}
+
+/// What `configure` did, by server name.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Changes {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+}

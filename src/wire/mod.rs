@@ -1,0 +1,3 @@
+//! Parsers and writers for JSON, lines and HTTP. Nothing here does I/O.
+
+pub(crate) mod template;
