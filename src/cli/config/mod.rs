@@ -1,1 +1,221 @@
-//! `config`.
+//! Reads mcploop's own config and those of MCP clients.
+//!
+//! A mistake in a file is an error, and nothing of that load is used. What only keeps one server from running here,
+//! such as a missing `envFile`, leaves out that server. No message quotes a value of `args` or `env`, or a line.
+
+pub(super) mod command;
+pub(super) mod cycle;
+pub(super) mod dialect;
+mod entry;
+mod env_file;
+mod gateway;
+mod scope;
+pub(super) mod source;
+mod spelling;
+pub(super) mod surroundings;
+mod switches;
+#[cfg(test)]
+mod tests;
+pub(super) mod text;
+mod timeouts;
+pub(super) mod tree;
+
+pub(crate) use entry::root_uri;
+pub(crate) use env_file::read_env_file;
+pub(crate) use gateway::Gateway;
+pub(crate) use text::decode;
+
+use crate::base::settings::ServerSpec;
+use dialect::{Dialect, ServerMap};
+use scope::Scope;
+use source::{Source, shown};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use surroundings::Surroundings;
+use tree::{Member, Mistake};
+
+#[derive(Debug, Default)]
+pub(crate) struct Config {
+    pub servers: Vec<ServerSpec>,
+    pub gateway: Gateway,
+    pub warnings: Vec<String>,
+    /// Servers that were meant to run and cannot. Each is among the warnings too.
+    pub broken: Vec<Broken>,
+    /// The files whose change calls for a reload. Some may not exist yet.
+    pub watch: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Broken {
+    pub name: String,
+    pub cause: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct ConfigError {
+    message: String,
+    /// The files whose change may mend it.
+    pub watch: Vec<PathBuf>,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// Reads `files` in order. A later file's entry or setting replaces an earlier one of the same name.
+pub(crate) fn load(files: &[PathBuf]) -> Result<Config, ConfigError> {
+    load_in(files, &Surroundings::of_process())
+}
+
+fn load_in(files: &[PathBuf], surroundings: &Surroundings) -> Result<Config, ConfigError> {
+    let mut config = Config::default();
+    let outcome = files.iter().try_for_each(|path| {
+        let (source, absolute) = (&Source::read(path)?, &surroundings.absolute(path));
+        let project = dialect::project_of(absolute, surroundings);
+        FileReader { source, absolute, project: project.as_deref(), surroundings }.read_into(&mut config)
+    });
+    config.watch.extend(files.iter().map(|path| surroundings.absolute(path)));
+    config.watch.sort();
+    config.watch.dedup();
+    match outcome {
+        Ok(()) => Ok(config),
+        Err(message) => Err(ConfigError { message, watch: config.watch }),
+    }
+}
+
+struct FileReader<'a> {
+    source: &'a Source,
+    absolute: &'a Path,
+    project: Option<&'a Path>,
+    surroundings: &'a Surroundings,
+}
+
+impl<'a> FileReader<'a> {
+    fn read_into(&self, config: &mut Config) -> Result<(), String> {
+        let root = &self.source.root;
+        let in_file = |mistake: Mistake| self.source.describe(None, &mistake);
+        let maps = dialect::server_maps(self.source, self.absolute);
+        if maps.is_empty() {
+            let mistake = dialect::no_servers(root);
+            if root.get("mcploop").is_none() || mistake.at != root.span.start {
+                return Err(in_file(mistake));
+            }
+        }
+        config.warnings.extend(spelling::repeated_keys(root.members()).into_iter().map(in_file));
+        self.read_gateway(config).map_err(in_file)?;
+        if cycle::is_served_above(self.absolute, self.surroundings) {
+            config.warnings.push(format!(
+                "{}: its servers are skipped, to break a cycle: one of them started this mcploop; remove that entry",
+                shown(&self.source.path)
+            ));
+            return Ok(());
+        }
+        let here = switches::claude_project(root, &self.surroundings.directory).map(|project| &project.key);
+        for map in maps {
+            match map.project {
+                Some(project) if Some(&project.key) != here => {
+                    let message = format!("the servers of {:?} are read only when mcploop runs there", project.key);
+                    let skipped = (!map.map.node.members().is_empty()).then(|| map.map.node.mistake(message));
+                    config.warnings.extend(skipped.map(in_file));
+                }
+                _ => self.read_servers(&map, config)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn scope(&self, dialect: Dialect, project: Option<&'a Path>) -> Scope<'a> {
+        Scope {
+            dialect,
+            surroundings: self.surroundings,
+            root: &self.source.root,
+            folder: self.absolute.parent().unwrap_or(self.absolute),
+            project: project.or(self.project),
+            from_env_file: Vec::new(),
+            findings: Default::default(),
+        }
+    }
+
+    fn read_gateway(&self, config: &mut Config) -> Result<(), Mistake> {
+        let root = &self.source.root;
+        let misspelt =
+            |member: &&Member| member.key != "mcploop" && spelling::nearest(&member.key, &["mcploop"]).is_some();
+        if let Some(member) = root.members().iter().find(misspelt) {
+            return Err(spelling::unknown_key(member, Some("mcploop")));
+        }
+        let Some(section) = root.member("mcploop") else { return Ok(()) };
+        let mut scope = self.scope(Dialect::Common, None);
+        config.gateway.read(section, &mut scope)?;
+        config.warnings.extend(scope.findings.warnings.iter().map(|warning| self.source.describe(None, warning)));
+        config.watch.extend(scope.findings.watch);
+        scope.findings.obstacle.map_or(Ok(()), Err)
+    }
+
+    fn read_servers(&self, map: &ServerMap<'a>, config: &mut Config) -> Result<(), String> {
+        let entries = map.map.map().map_err(|mistake| self.source.describe(None, &mistake))?;
+        let side_paths = switches::side_files(map.dialect, self.absolute, self.surroundings);
+        // One that is there and cannot be read may be what switches a server off.
+        let readable = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+        let side_files = side_paths.iter().filter(readable).map(|path| Source::read(path));
+        let side_files = side_files.collect::<Result<Vec<_>, _>>();
+        // Claude Code rewrites that one every few seconds.
+        config.watch.extend(side_paths.iter().filter(|path| !path.ends_with(".claude.json")).cloned());
+        let side_files = side_files?;
+
+        for entry in entries.iter().filter(|entry| !entry::is_note(entry)) {
+            let describe = |mistake: &Mistake| self.source.describe(Some(&entry.key), mistake);
+            let mut scope = self.scope(map.dialect, map.project.map(|project| Path::new(&project.key)));
+            let spec = self.read_server(entry, &mut scope, &side_files).map_err(|mistake| describe(&mistake))?;
+            if config.forget(&entry.key) {
+                let message = "this entry replaces an earlier one of the same name".into();
+                scope.warn(Mistake { at: entry.key_span.start, message });
+            }
+            config.warnings.extend(scope.findings.warnings.iter().map(describe));
+            config.watch.extend(scope.findings.watch);
+            match scope.findings.obstacle {
+                None => config.servers.extend(spec),
+                Some(Mistake { at, message }) => {
+                    let cause = describe(&Mistake { at, message: format!("left out: {message}") });
+                    config.warnings.push(cause.clone());
+                    config.broken.push(Broken { name: entry.key.clone(), cause });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_server(
+        &self,
+        entry: &Member,
+        scope: &mut Scope<'_>,
+        side_files: &[Source],
+    ) -> Result<Option<ServerSpec>, Mistake> {
+        if entry::is_switched_off(&entry.node)? || switches::is_off(&entry.key, scope, side_files) {
+            return Ok(None);
+        }
+        let Some(mut spec) = entry::read(entry, scope)? else { return Ok(None) };
+        if cycle::names_itself(&spec, self.absolute, self.surroundings) {
+            scope.warn(entry.node.mistake("skipped, to break a cycle: it runs mcploop itself on this same file"));
+            return Ok(None);
+        }
+        if scope.dialect == Dialect::Opencode {
+            switches::apply_opencode_tools(&mut spec, scope);
+        }
+        cycle::pass_mark_down(&mut spec, self.absolute, self.surroundings);
+        Ok(Some(spec))
+    }
+}
+
+impl Config {
+    /// Whether there was a server of that name.
+    fn forget(&mut self, name: &str) -> bool {
+        let before = self.servers.len() + self.broken.len();
+        self.servers.retain(|server| server.name != name);
+        self.broken.retain(|broken| broken.name != name);
+        self.servers.len() + self.broken.len() < before
+    }
+}

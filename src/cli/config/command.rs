@@ -1,0 +1,61 @@
+//! An entry's command line in its three shapes, and the `connect` prefix on it.
+
+use super::tree::{Member, Mistake, Node, Value};
+use std::path::Path;
+
+pub(crate) struct CommandLine<'a> {
+    /// `command`, or `path` in the older form of Zed. Its value is the program, or a list that starts with it.
+    pub program: &'a Member,
+    pub args: Option<&'a Member>,
+    /// The program, then its arguments. Never empty.
+    pub words: Vec<&'a Node>,
+}
+
+impl<'a> CommandLine<'a> {
+    /// `None` for an entry that has no command.
+    pub fn of(entry: &'a Node) -> Result<Option<Self>, Mistake> {
+        let Some(command) = entry.member("command") else { return Ok(None) };
+        let (program, args) = match command.node.value {
+            Value::Map(_) => {
+                let path = command.node.member("path");
+                (path.ok_or_else(|| command.must_be("a string in double quotes"))?, command.node.member("args"))
+            }
+            _ => (command, entry.member("args")),
+        };
+        let mut words: Vec<_> = match &program.node.value {
+            Value::List(items) => items.iter().collect(),
+            _ => vec![&program.node],
+        };
+        if words.first().and_then(|word| word.as_text()).is_none_or(|word| word.trim().is_empty()) {
+            return Err(program.must_be("the name or path of a program"));
+        }
+        words.extend(args.map(Member::list).transpose()?.unwrap_or_default());
+        match words.iter().find(|word| word.as_word().is_none()) {
+            Some(word) => Err(word.mistake("each argument must be a string in double quotes")),
+            None => Ok(Some(CommandLine { program, args, words })),
+        }
+    }
+
+    /// How many of the first words are `mcploop connect [FLAG]... --`.
+    pub fn prefix_length(&self) -> usize {
+        let word = |index: usize| self.words.get(index).and_then(|word| word.as_word());
+        if !word(0).is_some_and(|program| is_mcploop(program.as_ref())) || word(1) != Some("connect") {
+            return 0;
+        }
+        let separator = (2..self.words.len() - 1).find(|index| word(*index) == Some("--"));
+        separator.map_or(0, |index| index + 1)
+    }
+}
+
+/// Whether `program` is mcploop, under its usual name or that of this executable.
+pub(crate) fn is_mcploop(program: &Path) -> bool {
+    let own = || std::env::current_exe().is_ok_and(|own| own.file_name() == program.file_name());
+    program.file_name().is_some_and(|name| name == "mcploop") || own()
+}
+
+/// The key that makes this the entry of a remote server.
+pub(crate) fn remote_address(entry: &Node) -> Option<&Member> {
+    let address = ["url", "httpUrl", "serverUrl"].iter().find_map(|key| entry.member(key))?;
+    let kind = entry.get("type").or_else(|| entry.get("transportType")).and_then(Node::as_text);
+    (entry.get("command").is_none() || !matches!(kind, None | Some("stdio" | "local"))).then_some(address)
+}

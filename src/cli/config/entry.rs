@@ -1,0 +1,191 @@
+//! Turns one entry of any dialect into a `ServerSpec`.
+
+use super::command::{CommandLine, remote_address};
+use super::dialect::Dialect;
+use super::scope::Scope;
+use super::source::shown;
+use super::spelling::{nearest, repeated_keys, unknown_key};
+use super::tree::{Member, Mistake, Node, Value};
+use super::{env_file, timeouts};
+use crate::base::settings::{Protocol, ServerSpec, Sharing};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "command", "args", "env", "environment", "envFile", "cwd", "disabled", "enabled", "sharing", "maxConcurrentCalls",
+    "roots", "protocol", "lazy", "idleStopSeconds", "startTimeoutSeconds", "callTimeoutSeconds", "stopCommand",
+    "keepDetached", "timeout", "startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "type", "url",
+];
+const FILTER_KEYS: &[&str] = &["includeTools", "excludeTools", "disabledTools", "enabled_tools", "disabled_tools"];
+/// Settings that are the client's own business. Some skip its prompts; none hides a tool.
+#[rustfmt::skip]
+const CLIENT_KEYS: &[&str] = &[
+    "alwaysAllow", "alwaysLoad", "auth", "autoApprove", "default_tools_approval_mode", "description", "dev", "env_vars",
+    "gallery", "headers", "httpUrl", "name", "oauth", "remote", "required", "sandbox", "sandboxEnabled", "serverUrl",
+    "settings", "source", "supports_parallel_tool_calls", "tools", "transport", "transportType", "trust", "version",
+    "watchPaths",
+];
+const MOST_CONCURRENT_CALLS: f64 = 1_000_000.0;
+
+pub(super) fn is_switched_off(entry: &Node) -> Result<bool, Mistake> {
+    let flag = |key| entry.member(key).map(Member::flag).transpose();
+    Ok(flag("disabled")? == Some(true) || flag("enabled")? == Some(false))
+}
+
+/// `None` for an entry that is not a local server. The findings say why.
+pub(super) fn read(entry: &Member, scope: &mut Scope<'_>) -> Result<Option<ServerSpec>, Mistake> {
+    let node = &entry.node;
+    if entry.key.trim().is_empty() || entry.key.contains(char::is_control) {
+        return Err(Mistake { at: entry.key_span.start, message: "give it a name of printable characters".into() });
+    }
+    if !node.is_map() {
+        return Err(node.mistake(r#"an entry must be an object, such as {"command": "PROGRAM", "args": []}"#));
+    }
+    if let Some(address) = remote_address(node) {
+        let message = format!("skipped: it has a {:?}, and mcploop runs only servers with a \"command\"", address.key);
+        scope.warn(Mistake { at: address.key_span.start, message });
+        return Ok(None);
+    }
+    let Some(line) = CommandLine::of(node)? else { return no_command(node, scope).map(|()| None) };
+    check_keys(node, scope);
+
+    let mut spec = ServerSpec::new(&entry.key, "");
+    read_environment(node, &mut spec, scope)?;
+    spec.args = line.words[line.prefix_length()..].iter().map(|word| scope.word(word)).collect::<Result<_, _>>()?;
+    spec.command = spec.args.remove(0);
+    if spec.args.is_empty() && is_command_line(&spec) {
+        scope.obstruct(line.program.must_be(r#"the program alone; move what follows it into "args""#));
+    }
+    spec.cwd = match node.get("cwd") {
+        Some(cwd) => Some(scope.path(cwd)?),
+        None => scope.project.map(Into::into),
+    };
+    timeouts::read(node, &mut spec, scope)?;
+    for member in node.members().iter().filter_map(|member| node.member(&member.key)) {
+        read_setting(member, &mut spec, scope)?;
+    }
+    Ok(Some(spec))
+}
+
+fn no_command(entry: &Node, scope: &mut Scope<'_>) -> Result<(), Mistake> {
+    let meant = |member: &Member| nearest(&member.key, &["command"]).filter(|meant| *meant != member.key);
+    if let Some(member) = entry.members().iter().find(|member| meant(member).is_some()) {
+        return Err(unknown_key(member, Some("command")));
+    }
+    if scope.dialect != Dialect::Zed {
+        return Err(entry.mistake(r#"it has no "command"; add the program that starts it"#));
+    }
+    scope.warn(entry.mistake("skipped: it has no command, and only Zed can start its extensions"));
+    Ok(())
+}
+
+/// Such as `npx -y server --key K`, which an error about a missing program would print whole.
+fn is_command_line(spec: &ServerSpec) -> bool {
+    let text = spec.command.to_string_lossy();
+    text.split_once(' ').is_some_and(|(first, rest)| {
+        let more_than_a_path = !first.contains('/') || rest.starts_with('-') || rest.contains(" -");
+        (more_than_a_path || Path::new(first).is_file()) && !Path::new(&spec.command).exists()
+    })
+}
+
+fn check_keys(entry: &Node, scope: &mut Scope<'_>) {
+    scope.findings.warnings.extend(repeated_keys(entry.members()));
+    let known = [KEYS, FILTER_KEYS, CLIENT_KEYS].concat();
+    for member in entry.members().iter().filter(|member| !known.contains(&member.key.as_str()) && !is_note(member)) {
+        match nearest(&member.key, &known) {
+            // To run it would offer the very tools that were to be hidden.
+            Some(meant) if FILTER_KEYS.contains(&meant) => scope.obstruct(unknown_key(member, Some(meant))),
+            meant => scope.warn(unknown_key(member, meant)),
+        }
+    }
+    if let Some(member) = entry.member("sandboxEnabled").filter(|_| entry.is("sandboxEnabled", true)) {
+        scope.obstruct(member.node.mistake("mcploop has no sandbox; remove \"sandboxEnabled\" to run it without one"));
+    }
+}
+
+/// How people comment in files whose clients take no comments.
+pub(super) fn is_note(member: &Member) -> bool {
+    (member.key.starts_with(['_', '$', '/', '#']) || member.key == "comment") && !member.node.is_map()
+}
+
+fn read_environment(entry: &Node, spec: &mut ServerSpec, scope: &mut Scope<'_>) -> Result<(), Mistake> {
+    if let (Dialect::ClaudeCode, Some(project)) = (scope.dialect, scope.project) {
+        spec.env.push(("CLAUDE_PROJECT_DIR".into(), Some(project.into())));
+    }
+    if let Some(node) = entry.get("envFile").filter(|node| node.as_text() != Some("")) {
+        let path = scope.path(node)?;
+        match env_file::read_env_file(&path) {
+            Ok(variables) => scope.from_env_file = variables,
+            Err(cause) => scope.obstruct(node.mistake(format!("cannot read the envFile {}: {cause}", shown(&path)))),
+        }
+        spec.env.extend(scope.from_env_file.iter().map(|(name, value)| (name.into(), Some(value.into()))));
+        scope.findings.watch.push(path);
+    }
+    let older_zed = entry.get("command").and_then(|command| command.member("env"));
+    for map in [older_zed, entry.member("environment"), entry.member("env")].into_iter().flatten() {
+        for variable in map.map()? {
+            if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
+                let message = r#"this is not a variable's name; the form is "NAME": "value""#.into();
+                return Err(Mistake { at: variable.key_span.start, message });
+            }
+            let unset = matches!(variable.node.value, Value::Null);
+            let value = if unset { None } else { Some(scope.env_value(&variable.node)?) };
+            spec.env.push((variable.key.as_str().into(), value));
+        }
+    }
+    Ok(())
+}
+
+fn read_setting(member: &Member, spec: &mut ServerSpec, scope: &mut Scope<'_>) -> Result<(), Mistake> {
+    match member.key.as_str() {
+        "sharing" => {
+            let modes = [("shared", Sharing::Shared), ("serial", Sharing::Serial), ("per-client", Sharing::PerClient)];
+            spec.sharing = member.choice(&modes)?;
+        }
+        "protocol" => {
+            let eras = [("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)];
+            spec.protocol = member.choice(&eras)?;
+        }
+        "maxConcurrentCalls" => {
+            let count = member.number()?;
+            if count.fract() != 0.0 || !(1.0..=MOST_CONCURRENT_CALLS).contains(&count) {
+                return Err(member.must_be(&format!("a whole number from 1 to {MOST_CONCURRENT_CALLS}")));
+            }
+            spec.max_concurrent_calls = count as usize;
+        }
+        "roots" => {
+            let root = |node: &Node| {
+                let root: OsString = scope.word(node)?;
+                root_uri(&root.to_string_lossy(), scope.base()).map_err(|cause| node.mistake(cause))
+            };
+            spec.roots = member.list()?.iter().map(root).collect::<Result<_, _>>()?;
+        }
+        "stopCommand" => {
+            spec.stop_command = member.list()?.iter().map(|word| scope.word(word)).collect::<Result<_, _>>()?;
+        }
+        "lazy" => spec.lazy = member.flag()?,
+        "keepDetached" => spec.keep_detached = member.flag()?,
+        "includeTools" | "enabled_tools" => spec.include_tools = Some(member.texts()?),
+        "excludeTools" | "disabledTools" | "disabled_tools" => spec.exclude_tools.extend(member.texts()?),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Takes a `file://` URI as it is, and makes one of a path, which may be relative to `base`.
+pub(crate) fn root_uri(root: &str, base: &Path) -> Result<String, String> {
+    if root.starts_with("file://") {
+        return Ok(root.into());
+    }
+    if root.is_empty() || root.contains("://") {
+        return Err("a root must be a folder's path or a file:// URI".into());
+    }
+    let path: std::path::PathBuf = base.join(root).components().collect();
+    let encode = |byte: &u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
+        true => char::from(*byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    Ok(format!("file://{}", path.as_os_str().as_bytes().iter().map(encode).collect::<String>()))
+}

@@ -1,0 +1,63 @@
+//! One parsed file, and messages that point into it.
+
+use super::text::{self, Encoding, printable};
+use super::tree::{self, Mistake, Node};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    Json,
+    Toml,
+}
+
+pub(crate) struct Source {
+    /// As the user gave it.
+    pub path: PathBuf,
+    pub text: String,
+    pub encoding: Encoding,
+    pub syntax: Syntax,
+    pub root: Node,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Source, String> {
+        let bytes = text::read_bytes(path).map_err(|error| format!("{}: cannot read it: {error}", shown(path)))?;
+        Source::parse(path, &bytes)
+    }
+
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Source, String> {
+        let text = text::decode(bytes).map_err(|cause| format!("{}: {cause}", shown(path)))?;
+        let syntax = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("toml") => Syntax::Toml,
+            Some("json" | "jsonc") => Syntax::Json,
+            _ if text.trim_start().starts_with(['{', '/', '"']) => Syntax::Json,
+            _ => Syntax::Toml,
+        };
+        let parsed = match syntax {
+            Syntax::Json => tree::parse_json(&text),
+            Syntax::Toml => tree::parse_toml(&text),
+        };
+        let empty = || Mistake { at: 0, message: r#"the file is empty; the least is {"mcpServers": {}}"#.into() };
+        match parsed.and_then(|root| root.ok_or_else(empty)) {
+            Ok(root) => Ok(Source { path: path.into(), encoding: Encoding::of(bytes), text, syntax, root }),
+            Err(mistake) => Err(describe(path, &text, None, &mistake)),
+        }
+    }
+
+    /// `FILE:LINE:COLUMN: server "NAME": MESSAGE`
+    pub fn describe(&self, server: Option<&str>, mistake: &Mistake) -> String {
+        describe(&self.path, &self.text, server, mistake)
+    }
+}
+
+pub(crate) fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+fn describe(path: &Path, text: &str, server: Option<&str>, mistake: &Mistake) -> String {
+    let before = text.get(..mistake.at).unwrap_or(text);
+    let line = before.matches(['\n', '\r']).count() - before.matches("\r\n").count() + 1;
+    let column = before.rsplit(['\n', '\r']).next().unwrap_or_default().chars().count() + 1;
+    let server = server.map(|name| format!("server {name:?}: ")).unwrap_or_default();
+    format!("{}:{line}:{column}: {server}{}", shown(path), printable(&mistake.message))
+}

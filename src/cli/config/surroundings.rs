@@ -1,0 +1,35 @@
+//! What reading a config takes from the process, as a value that tests can make.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+pub(crate) struct Surroundings {
+    pub variables: BTreeMap<OsString, OsString>,
+    pub directory: PathBuf,
+}
+
+impl Surroundings {
+    pub fn of_process() -> Self {
+        let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        Surroundings { variables: std::env::vars_os().collect(), directory }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// A variable that names a folder. An empty one counts as unset.
+    pub fn folder(&self, name: &str) -> Option<&Path> {
+        self.variable(name).filter(|value| !value.is_empty()).map(Path::new)
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        self.folder("HOME")
+    }
+
+    /// `path` from the working directory, without `.` parts.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.directory.join(path).components().collect()
+    }
+}
