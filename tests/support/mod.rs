@@ -1,0 +1,29 @@
+//! What the black-box tests share. Include it with `#[path = "../support/mod.rs"] mod support;`.
+//!
+//! Whatever waits here panics after `PATIENCE`, and whatever starts a process ends it when dropped.
+
+// Each test binary uses its own part of this.
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod gateway;
+mod http;
+mod journal;
+mod message;
+pub mod process;
+mod running;
+mod sandbox;
+mod stdio;
+mod wait;
+
+pub use client::{Client, Exchange};
+pub use gateway::Gateway;
+pub use http::{Connection, Event, Head, Reply, Request};
+pub use journal::Journal;
+pub use message::*;
+pub use running::{Capture, Running};
+pub use rustix::process::Signal;
+pub use sandbox::{Gate, Sandbox, example, mcploop_path, mock_path};
+pub use serde_json::{Value, json};
+pub use stdio::StdioClient;
+pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,182 @@
+//! A private home for one test's processes, and the programs that run in it.
+
+use super::{Journal, Running, process};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, LazyLock};
+
+const FOLDERS: [(&str, &str); 7] = [
+    ("HOME", "home"),
+    ("XDG_CONFIG_HOME", "config"),
+    ("XDG_CACHE_HOME", "cache"),
+    ("XDG_DATA_HOME", "data"),
+    ("XDG_STATE_HOME", "state"),
+    ("XDG_RUNTIME_DIR", "run"),
+    ("TMPDIR", "tmp"),
+];
+
+pub fn mcploop_path() -> &'static str {
+    let Some(path) = option_env!("CARGO_BIN_EXE_mcploop") else { panic!("this test needs the `cli` feature") };
+    path
+}
+
+pub fn mock_path() -> &'static str {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mock")).unwrap();
+        let edited = sources.map(|source| source.unwrap().metadata().unwrap().modified().unwrap()).max().unwrap();
+        let path = profile_folder().join("examples/mock-server");
+        let is_fresh = fs::metadata(&path).and_then(|file| file.modified()).is_ok_and(|built| built >= edited);
+        if is_fresh { path } else { example("mock-server") }.to_str().unwrap().into()
+    });
+    &PATH
+}
+
+/// Such as `target/debug`.
+fn profile_folder() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+/// Builds an example, which `cargo test --test NAME` does not do, and gives its path.
+pub fn example(name: &str) -> PathBuf {
+    let folder = profile_folder();
+    let profile = folder.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--example", name, "--profile"]);
+    let built = cargo.arg(profile).arg("--target-dir").arg(folder.parent().unwrap()).output().unwrap();
+    assert!(built.status.success(), "cannot build {name}:\n{}", String::from_utf8_lossy(&built.stderr));
+    folder.join("examples").join(name)
+}
+
+/// Clones share one folder. Dropping the last one kills whatever was started in it and still runs.
+#[derive(Clone)]
+pub struct Sandbox(Arc<Folder>);
+
+struct Folder(tempfile::TempDir);
+
+impl Sandbox {
+    pub fn new() -> Sandbox {
+        // Not under TMPDIR, which can be too long for the path of a Unix socket.
+        let root = tempfile::Builder::new().prefix("mcploop-").tempdir_in("/tmp").unwrap();
+        for (_, name) in FOLDERS {
+            fs::DirBuilder::new().mode(0o700).create(root.path().join(name)).unwrap();
+        }
+        Sandbox(Arc::new(Folder(root)))
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.0.path()
+    }
+
+    /// The folders `home`, `config`, `cache`, `data`, `state`, `run` and `tmp` exist from the start.
+    pub fn path(&self, name: &str) -> String {
+        self.root().join(name).to_str().unwrap().into()
+    }
+
+    /// Replaces a file in one step, making its folders, and gives its path.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        let (draft, path) = (self.path("tmp/draft"), self.path(name));
+        fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        fs::write(&draft, contents).unwrap();
+        fs::rename(draft, &path).unwrap();
+        path
+    }
+
+    /// Writes `servers.json`, and gives its path.
+    pub fn config(&self, config: &Value) -> String {
+        self.write("servers.json", format!("{config:#}"))
+    }
+
+    /// A command that runs here, with nothing of the test's environment but PATH.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(self.root()).stdin(Stdio::null());
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LLVM_PROFILE_FILE"));
+        command.envs(FOLDERS.map(|(variable, name)| (variable, self.path(name))));
+        command
+    }
+
+    pub fn mcploop(&self, args: &[&str]) -> Command {
+        let mut command = self.command(mcploop_path());
+        command.args(args);
+        command
+    }
+
+    /// Runs mcploop to its end, for the exit code, stdout and stderr.
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> (Option<i32>, String, String) {
+        Running::spawn(&mut self.mcploop(args)).finish()
+    }
+
+    /// The command line of a mock server that writes to this sandbox's journal.
+    pub fn mock_command(&self, name: &str, flags: &[&str]) -> Vec<String> {
+        let journal = self.path("journal");
+        [mock_path(), "--name", name, "--journal", &journal].iter().chain(flags).map(|word| word.to_string()).collect()
+    }
+
+    /// The same as an entry of `mcpServers`.
+    pub fn mock(&self, name: &str, flags: &[&str]) -> Value {
+        let words = self.mock_command(name, flags);
+        json!({ "command": words[0], "args": words[1..] })
+    }
+
+    /// What the mock servers with this name have noted.
+    pub fn journal(&self, name: &str) -> Journal {
+        Journal::new(self.path("journal"), name)
+    }
+
+    pub fn gate(&self, name: &str) -> Gate {
+        Gate { path: self.path(&format!("tmp/{name}.gate")) }
+    }
+
+    /// The live processes that were started here, at any depth and whoever their parent is now. Needs /proc.
+    pub fn processes(&self) -> Vec<u32> {
+        assert!(Path::new("/proc/self/environ").exists(), "this test needs /proc");
+        self.0.processes()
+    }
+}
+
+impl Folder {
+    /// Only what descends from `Sandbox::command` has a variable that points into this folder.
+    fn processes(&self) -> Vec<u32> {
+        let mark = format!("XDG_DATA_HOME={}/data", self.0.path().display());
+        let is_marked =
+            |environment: Vec<u8>| environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes());
+        process::all().filter(|pid| fs::read(format!("/proc/{pid}/environ")).is_ok_and(is_marked)).collect()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // A process may start another between the listing and its own end.
+        for _ in 0..100 {
+            let left = self.processes();
+            if left.is_empty() {
+                break;
+            }
+            left.into_iter().for_each(|pid| process::signal(pid, Signal::KILL));
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// A file that a mock server waits for. It goes into JSON as its path.
+#[derive(serde::Serialize)]
+#[serde(transparent)]
+pub struct Gate {
+    pub path: String,
+}
+
+impl Gate {
+    pub fn open(&self) {
+        fs::write(&self.path, "").unwrap();
+    }
+
+    pub fn shut(&self) {
+        fs::remove_file(&self.path).unwrap();
+    }
+}
