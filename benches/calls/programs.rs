@@ -1,0 +1,125 @@
+//! The servers that are compared, and how each is started.
+
+use crate::floor;
+use crate::support::process::Cores;
+use crate::support::server::Server;
+use crate::support::{Result, child};
+use serde_json::{Map, json};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Floor,
+    /// `mcploop demo`.
+    Native,
+    /// `mcploop serve` with one child that lists this many tools.
+    Relay(usize),
+    /// `mcploop serve` with this many children, whose tools are named by `tool_of`.
+    Gateway(usize),
+    RmcpNative,
+    RmcpRelay,
+    Supergateway,
+    NpmProxy,
+    PythonProxy,
+}
+
+pub const RELAY: Program = Program::Relay(child::REAL_TOOLS);
+
+impl Program {
+    pub fn is_mcploop(self) -> bool {
+        matches!(self, Program::Native | Program::Relay(_) | Program::Gateway(_))
+    }
+
+    pub fn echo_tool(self) -> String {
+        if matches!(self, Program::Gateway(_)) { tool_of(0, "echo") } else { "echo".into() }
+    }
+
+    /// Where a peer lies within the folder that `compare.sh` fills.
+    fn installed_as(self) -> Option<&'static str> {
+        match self {
+            Program::Floor | Program::Native | Program::Relay(_) | Program::Gateway(_) => None,
+            Program::RmcpNative | Program::RmcpRelay => Some("rmcp/release/rmcp-peer"),
+            Program::Supergateway => Some("npm/node_modules/.bin/supergateway"),
+            Program::NpmProxy => Some("npm/node_modules/.bin/mcp-proxy"),
+            Program::PythonProxy => Some("python/bin/mcp-proxy"),
+        }
+    }
+}
+
+pub fn tool_of(server: usize, tool: &str) -> String {
+    format!("{}__{tool}", server_name(server))
+}
+
+fn server_name(server: usize) -> String {
+    format!("s{server:02}")
+}
+
+pub struct Launcher {
+    mcploop: PathBuf,
+    peers: PathBuf,
+    cores: Cores,
+    configs: TempDir,
+}
+
+impl Launcher {
+    pub fn new(mcploop: PathBuf, peers: PathBuf) -> Result<Launcher> {
+        Ok(Launcher { mcploop, peers, cores: Cores::pick()?, configs: tempfile::tempdir()? })
+    }
+
+    pub fn has(&self, program: Program) -> bool {
+        program.installed_as().is_none_or(|path| self.peers.join(path).exists())
+    }
+
+    pub fn start(&self, program: Program) -> Result<Server> {
+        let child = child::command(child::REAL_TOOLS)?;
+        let mut command = Command::new(match program.installed_as() {
+            Some(path) => self.peers.join(path),
+            None if program == Program::Floor => std::env::current_exe()?,
+            None => self.mcploop.clone(),
+        });
+        match program {
+            Program::Floor => command.arg(floor::MODE),
+            Program::Native => command.args(["demo", "--listen", ANY_PORT]),
+            Program::Relay(tools) => command.args(["serve", "--listen", ANY_PORT, "--"]).args(child::command(tools)?),
+            Program::Gateway(servers) => {
+                command.args(["serve", "--listen", ANY_PORT, "--config"]).arg(self.config(servers, &child)?)
+            }
+            Program::RmcpNative => command.arg(ANY_PORT),
+            Program::RmcpRelay => command.arg(ANY_PORT).args(child),
+            Program::Supergateway => {
+                let script = command.get_program().to_owned();
+                let preload = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peer/loopback.cjs");
+                command = Command::new("node");
+                command.arg("--require").arg(preload).arg(script).args(["--stdio", &shell_line(&child)]);
+                command.args(["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none", "--port", "0"])
+            }
+            Program::NpmProxy => command
+                .args(["--host", "127.0.0.1", "--port", "0", "--server", "stream", "--no-eventStore", "--"])
+                .args(child),
+            Program::PythonProxy => {
+                command.args(["--host", "127.0.0.1", "--port", "0", "--log-level", "ERROR", "--"]).args(child)
+            }
+        };
+        Server::start(command, Some(self.cores))
+    }
+
+    /// Written once, since a gateway that is running would reload it.
+    fn config(&self, servers: usize, child: &[String]) -> Result<PathBuf> {
+        let path = self.configs.path().join(format!("{servers}.json"));
+        if !path.exists() {
+            let entry = json!({"command": child[0], "args": child[1..]});
+            let entries: Map<_, _> = (0..servers).map(|server| (server_name(server), entry.clone())).collect();
+            fs::write(&path, json!({"mcpServers": entries}).to_string())?;
+        }
+        Ok(path)
+    }
+}
+
+fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect()
+}

@@ -1,0 +1,166 @@
+//! Runs a row: its servers take short turns under load, so that a change in the machine's speed meets them all.
+
+use crate::programs::Launcher;
+use crate::report::{Section, Verdict};
+use crate::rows::{Entry, Metric, Ratio, Row};
+use crate::support::Result;
+use crate::support::call::Ask;
+use crate::support::client::Client;
+use crate::support::document::{amount, bytes, time};
+use crate::support::load::{Generator, Latencies, latencies};
+use crate::support::server::Server;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+const TURN: Duration = Duration::from_millis(200);
+
+/// Times are in seconds and sizes in bytes.
+pub struct Figures {
+    pub label: &'static str,
+    /// Server CPU per call in the median turn.
+    pub cpu: f64,
+    /// The same in the turns at the lower and the upper quartile.
+    cpu_quartiles: [f64; 2],
+    start_cpu: f64,
+    calls_per_second: f64,
+    p50: f64,
+    p99: f64,
+    growth: f64,
+    peak: f64,
+}
+
+struct Contender<'a> {
+    entry: &'a Entry,
+    generator: Generator,
+    _idle: Vec<TcpStream>,
+    server: Server,
+    resident_at_start: u64,
+    start_cpu: Duration,
+    cpu_per_call: Vec<f64>,
+    latencies: Latencies,
+    elapsed: Duration,
+}
+
+impl<'a> Contender<'a> {
+    fn start(entry: &'a Entry, launcher: &Launcher) -> Result<Self> {
+        let server = launcher.start(entry.program)?;
+        let resident_at_start = server.process.resident()?;
+        let mut load = entry.load.clone();
+        let sessions = (0..entry.sessions).map(|_| Client::connect(server.address)?.open_session());
+        load.sessions = sessions.collect::<Result<_>>()?;
+        let mut generator = Generator::new(server.address, &load)?;
+        generator.run(Duration::ZERO, &mut latencies())?;
+        generator.disconnect();
+        Ok(Contender {
+            entry,
+            generator,
+            start_cpu: server.process.cpu_time()?,
+            _idle: idle_connections(&server, &entry.program.echo_tool(), entry.idle_connections)?,
+            server,
+            resident_at_start,
+            cpu_per_call: Vec::new(),
+            latencies: latencies(),
+            elapsed: Duration::ZERO,
+        })
+    }
+
+    fn warm_up(&mut self, duration: Duration) -> Result<()> {
+        self.generator.run(duration, &mut latencies())?;
+        self.generator.disconnect();
+        Ok(())
+    }
+
+    fn take_turn(&mut self) -> Result<()> {
+        // Opens the connections outside the measurement. Some peers would close them between turns.
+        self.generator.run(Duration::ZERO, &mut latencies())?;
+        let (cpu, began) = (self.server.process.cpu_time()?, Instant::now());
+        let calls = self.generator.run(TURN, &mut self.latencies)?;
+        self.elapsed += began.elapsed();
+        self.cpu_per_call.push(self.server.process.cpu_time()?.saturating_sub(cpu).as_secs_f64() / calls as f64);
+        self.generator.disconnect();
+        Ok(())
+    }
+
+    fn figures(mut self) -> Result<Figures> {
+        self.cpu_per_call.sort_by(f64::total_cmp);
+        let quartile = |which: usize| self.cpu_per_call[self.cpu_per_call.len() * which / 4];
+        let peak = self.server.process.peak_resident()?;
+        Ok(Figures {
+            label: self.entry.label,
+            cpu: quartile(2),
+            cpu_quartiles: [quartile(1), quartile(3)],
+            start_cpu: self.start_cpu.as_secs_f64(),
+            calls_per_second: self.latencies.len() as f64 / self.elapsed.as_secs_f64(),
+            p50: quantile(&self.latencies, 0.5),
+            p99: quantile(&self.latencies, 0.99),
+            growth: peak.saturating_sub(self.resident_at_start) as f64,
+            peak: peak as f64,
+        })
+    }
+
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        step(self).map_err(|error| format!("{}: {error}\n{}", self.entry.label, self.server.log_tail()).into())
+    }
+}
+
+/// In seconds.
+pub fn quantile(latencies: &Latencies, quantile: f64) -> f64 {
+    latencies.value_at_quantile(quantile) as f64 / 1e9
+}
+
+/// Each has made a call, so that whatever a server keeps afterwards is counted.
+pub fn idle_connections(server: &Server, tool: &str, count: usize) -> Result<Vec<TcpStream>> {
+    let open = |_| {
+        let mut client = Client::connect(server.address)?;
+        client.ask(&Ask::echo(tool))?;
+        Ok(client.stream)
+    };
+    (0..count).map(open).collect()
+}
+
+/// Loads each entry for `duration` in all.
+pub fn run(row: &Row, launcher: &Launcher, duration: Duration) -> Result<Vec<Figures>> {
+    let mut contenders = Vec::new();
+    for entry in &row.entries {
+        let mut contender = Contender::start(entry, launcher).map_err(|error| format!("{}: {error}", entry.label))?;
+        // Long enough for a just-in-time compiler to settle.
+        contender.attempt(|contender| contender.warm_up(duration / 3))?;
+        contenders.push(contender);
+    }
+    for _ in 0..duration.as_millis().div_ceil(TURN.as_millis()).max(1) {
+        contenders.iter_mut().try_for_each(|contender| contender.attempt(Contender::take_turn))?;
+    }
+    contenders.into_iter().map(Contender::figures).collect()
+}
+
+pub fn section(row: &Row, figures: &[Figures]) -> Section {
+    let cells = |it: &Figures| {
+        let quartiles = it.cpu_quartiles.map(time).join(" to ");
+        let (cpu, rate) = (time(it.cpu), amount(it.calls_per_second));
+        vec![it.label.into(), cpu, quartiles, rate, time(it.p50), time(it.p99), bytes(it.peak)]
+    };
+    Section {
+        title: row.title,
+        columns: &["", "CPU per call", "Quartiles", "Calls/s", "p50", "p99", "Peak memory"],
+        lines: figures.iter().map(cells).collect(),
+        verdicts: row.ratios.iter().filter_map(|ratio| verdict(ratio, figures)).collect(),
+    }
+}
+
+/// `None` if either entry was left out.
+fn verdict(ratio: &Ratio, figures: &[Figures]) -> Option<Verdict> {
+    let (name, metric): (_, fn(&Figures) -> f64) = match ratio.metric {
+        Metric::Cpu => ("CPU per call", |it| it.cpu),
+        Metric::P99 => ("p99", |it| it.p99),
+        Metric::StartCpu => ("CPU up to the first answer", |it| it.start_cpu),
+        Metric::Growth => ("Growth of memory", |it| it.growth),
+        Metric::Peak => ("Peak memory", |it| it.peak),
+    };
+    let value = |label| figures.iter().find(|it| it.label == label).map(metric);
+    Some(Verdict {
+        what: format!("{name}: {} ÷ {}", ratio.of, ratio.to),
+        value: value(ratio.of)? / value(ratio.to)?,
+        aim: ratio.aim,
+        show: |value| format!("{value:.2}×"),
+    })
+}

@@ -1,0 +1,96 @@
+//! The gateway's config, and the two things that happen to it: reloads, and children that are killed.
+
+use crate::support::process::Process;
+use crate::support::{Result, child};
+use rustix::process::Signal;
+use serde_json::{Map, json};
+use std::fs;
+use std::path::PathBuf;
+use tempfile::TempDir;
+
+/// Neither killed nor reloaded.
+pub const STEADY: &str = "steady";
+/// Replaced by every reload, which must not fail a call.
+pub const RELOADED: &str = "reloaded";
+/// Killed in turn.
+pub const VICTIMS: [&str; 4] = ["victim0", "victim1", "victim2", "victim3"];
+/// In every other version of the config.
+const TRANSIENT: &str = "transient";
+
+pub struct Chaos {
+    folder: TempDir,
+    version: u64,
+    attempts: usize,
+    /// Edits after which the replaced server was seen running.
+    pub reloads: u64,
+    pub kills: u64,
+}
+
+impl Chaos {
+    pub fn new() -> Result<Chaos> {
+        let chaos = Chaos { folder: tempfile::tempdir()?, version: 0, attempts: 0, reloads: 0, kills: 0 };
+        chaos.write_config()?;
+        Ok(chaos)
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.folder.path().join("config.json")
+    }
+
+    /// Edits the config, after checking that the last edit took effect.
+    pub fn reload(&mut self, gateway: Process) -> Result<()> {
+        if !self.is_reloaded(gateway)? {
+            return Err(format!("version {} of the config was not loaded", self.version).into());
+        }
+        self.reloads = self.version;
+        self.version += 1;
+        self.write_config()
+    }
+
+    pub fn is_reloaded(&self, gateway: Process) -> Result<bool> {
+        Ok(self.find(gateway, RELOADED)?.is_some())
+    }
+
+    /// Goes back to the servers of the first config.
+    pub fn restore(&mut self) -> Result<()> {
+        self.version = self.version.next_multiple_of(2);
+        self.write_config()
+    }
+
+    /// Kills the next victim that is running.
+    pub fn kill(&mut self, gateway: Process) -> Result<()> {
+        for _ in VICTIMS {
+            self.attempts += 1;
+            if let Some(victim) = self.find(gateway, VICTIMS[self.attempts % VICTIMS.len()])? {
+                self.kills += 1;
+                return victim.signal(Signal::KILL);
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, gateway: Process, server: &str) -> Result<Option<Process>> {
+        let command = self.command(server)?;
+        Ok(gateway.descendants().into_iter().find(|process| process.command_line() == command))
+    }
+
+    fn command(&self, server: &str) -> Result<Vec<String>> {
+        let mut command = child::command(child::REAL_TOOLS)?;
+        command.push(if server == RELOADED { format!("{server}-{}", self.version) } else { server.into() });
+        Ok(command)
+    }
+
+    fn write_config(&self) -> Result<()> {
+        let mut servers = Map::new();
+        for server in [STEADY, RELOADED].into_iter().chain(VICTIMS).chain((self.version % 2 == 1).then_some(TRANSIENT))
+        {
+            let command = self.command(server)?;
+            servers.insert(server.into(), json!({"command": command[0], "args": command[1..]}));
+        }
+        // Abandoned sessions leave memory after half an hour by default, which a soak would not live to see.
+        let config = json!({"mcpServers": servers, "mcploop": {"sessionIdleSeconds": 10}});
+        let draft = self.folder.path().join("draft");
+        fs::write(&draft, config.to_string())?;
+        Ok(fs::rename(draft, self.config_path())?)
+    }
+}
