@@ -1,4 +1,36 @@
-//! An MCP server and gateway on one thread.
+//! An MCP server and gateway on one thread, without an async runtime.
+//!
+//! Describe a server with a [`Builder`], then run it in one of three ways:
+//!
+//! | Way | Call | Handlers run on |
+//! |---|---|---|
+//! | On a thread of its own | [`spawn`] | that thread |
+//! | On this thread | [`Server::run`] | this thread |
+//! | From the host's own loop | [`Server::turn`] | this thread, within a time budget |
+//!
+//! ```
+//! use mcploop::{Builder, Tool, typed};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Greeting {
+//!     name: String,
+//! }
+//!
+//! let running = mcploop::spawn(|| {
+//!     let schema = r#"{"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}"#;
+//!     let greet = Tool::new("greet", "Greets someone by name.").input_schema(schema);
+//!     Builder::new().http("127.0.0.1:0").tool(greet, typed(|to: Greeting, reply| reply.text(&format!("Hi {}", to.name))))
+//! })?;
+//! println!("http://{}/mcp", running.local_addrs()[0]);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! A handler gets a [`Request`] and a [`Reply`]. It must not block: to answer later, it keeps the `Reply` or sends it to
+//! another thread. One handler serves clients of every protocol revision.
+//!
+//! Parameters of type `impl Display` take JSON text: a string literal, a `serde_json::Value` or `format_args!`.
+//!
+//! The library installs no signal handler, logger or panic hook. It logs through the `log` crate.
 
 #![deny(missing_docs, missing_debug_implementations)]
 // The inner layers also serve the binary, so a build without it leaves parts of them unused.
@@ -18,5 +50,9 @@ mod ffi;
 mod sys;
 mod wire;
 
+pub use api::{
+    ArgumentError, Builder, Child, Definition, Event, Handle, Kind, LogLevel, Prompt, Reply, Request, Resource,
+    Running, Server, Tool, spawn, typed,
+};
 pub use base::settings::{Protocol, Sharing};
 pub use engine::seam::StopReason;

@@ -1,1 +1,44 @@
-//! The public API.
+//! The public surface, and the callbacks' side of the loop behind it.
+
+mod builder;
+mod child;
+mod definition;
+mod event;
+mod handle;
+mod handlers;
+mod host;
+mod mailbox;
+mod reply;
+mod request;
+mod running;
+mod server;
+mod ticket;
+
+pub use builder::Builder;
+pub use child::Child;
+pub use definition::{Definition, Kind, Prompt, Resource, Tool};
+pub use event::Event;
+pub use handle::Handle;
+pub use reply::{LogLevel, Reply};
+pub use request::{ArgumentError, Request, typed};
+pub use running::{Running, spawn};
+pub use server::Server;
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub(crate) fn invalid(message: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message.into())
+}
+
+/// Runs the host's code, destructors included, so that its panic does not unwind through the loop.
+fn contain(callback: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(callback)).is_err() {
+        log::error!("a callback panicked");
+    }
+}
+
+/// `text` as a JSON string.
+fn quoted(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}

@@ -1,0 +1,200 @@
+//! The callbacks' side of a turn: runs handlers, hooks and timers, and carries their messages to the engine.
+
+use super::handlers::Handlers;
+use super::mailbox::{Mail, Mailbox, Task};
+use super::ticket::Ticket;
+use super::{Event, contain};
+use crate::base::timers::{TimerKey, Timers};
+use crate::driver::{Closed, Host};
+use crate::engine::seam::Notice;
+use crate::engine::{CallId, Engine, PeerId};
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+/// Mails or timers taken in one go: some tens of microseconds of work, so that a busy sender cannot hold a turn.
+const BATCH: usize = 32;
+
+pub(super) type Hook = Box<dyn FnMut(Event<'_>)>;
+
+/// A call whose handler has returned without answering.
+struct Deferred {
+    ticket: Arc<Ticket>,
+    timer: Option<TimerKey>,
+    task: Option<Task>,
+}
+
+pub(super) struct Callbacks {
+    pub handlers: Handlers,
+    pub hooks: Vec<Hook>,
+    pub mailbox: Arc<Mailbox>,
+    pub server_name: Arc<str>,
+    /// `Some` where the binary wants the engine's notices.
+    pub notices: Option<VecDeque<Notice>>,
+    /// `None` once the callbacks are released, which makes every send fail.
+    inbox: Option<Receiver<Mail>>,
+    spare_ticket: Option<Arc<Ticket>>,
+    deferred: HashMap<CallId, Deferred>,
+    timers: Timers<CallId>,
+}
+
+impl Callbacks {
+    pub fn new() -> Self {
+        let (mailbox, inbox) = Mailbox::new();
+        Callbacks {
+            handlers: Handlers::default(),
+            hooks: Vec::new(),
+            mailbox,
+            server_name: Arc::default(),
+            notices: None,
+            inbox: Some(inbox),
+            spare_ticket: None,
+            deferred: HashMap::new(),
+            timers: Timers::default(),
+        }
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.inbox.is_none()
+    }
+
+    /// `wait`, cut short by the next timer.
+    pub fn limit_wait(&self, wait: Option<Duration>) -> Option<Duration> {
+        let timer = self.timers.next_deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        wait.into_iter().chain(timer).min()
+    }
+
+    fn emit(&mut self, event: Event<'_>) {
+        for hook in &mut self.hooks {
+            contain(|| hook(event));
+        }
+    }
+
+    fn run_timers(&mut self) {
+        let now = Instant::now();
+        for call in std::iter::from_fn(|| self.timers.pop_due(now)).take(BATCH) {
+            if let Some(task) = self.deferred.get_mut(&call).and_then(|deferred| deferred.task.take()) {
+                contain(task);
+            }
+        }
+    }
+
+    fn read_mail(&mut self, engine: &mut Engine) {
+        if !self.mailbox.lower() {
+            return;
+        }
+        let mut taken = 0;
+        while let Some(mail) = self.inbox.as_ref().and_then(|inbox| inbox.try_recv().ok()) {
+            self.handle_mail(engine, mail);
+            taken += 1;
+            if taken == BATCH {
+                self.mailbox.raise();
+                break;
+            }
+        }
+        self.handlers.publish(engine);
+    }
+
+    fn handle_mail(&mut self, engine: &mut Engine, mail: Mail) {
+        match mail {
+            Mail::Notification(call, ticket, message) => {
+                ticket.notification_delivered();
+                engine.handle_native(call, &message);
+            }
+            Mail::Answer(call, message) => {
+                self.deferred.remove(&call);
+                engine.handle_native(call, &message);
+            }
+            Mail::Timer(call, at, task) => match self.deferred.get_mut(&call) {
+                Some(deferred) => {
+                    self.timers.set(&mut deferred.timer, at, call);
+                    deferred.task = Some(task);
+                }
+                None => contain(|| drop(task)),
+            },
+            Mail::Add(entry, handler) => _ = self.handlers.add(entry, handler),
+            Mail::Remove(kind, key) => _ = self.handlers.remove(kind, &key),
+            Mail::ResourceUpdated(uri) => engine.native_resource_updated(&uri),
+            Mail::Stop(reason, drain) => engine.stop(reason, drain),
+        }
+    }
+
+    fn abandon(&mut self, mut deferred: Deferred) {
+        deferred.ticket.cancel();
+        self.timers.clear(&mut deferred.timer);
+        contain(|| drop(deferred));
+    }
+
+    /// Ends every deferred call and drops every callback. It may be called again.
+    pub fn drop_all(&mut self) {
+        for deferred in std::mem::take(&mut self.deferred).into_values() {
+            self.abandon(deferred);
+        }
+        let inbox = self.inbox.take();
+        contain(|| drop(inbox));
+        self.handlers.clear();
+        for hook in std::mem::take(&mut self.hooks) {
+            contain(|| drop(hook));
+        }
+    }
+}
+
+impl Host for Callbacks {
+    fn begin_turn(&mut self, engine: &mut Engine) {
+        if self.timers.next_deadline().is_some() {
+            self.run_timers();
+        }
+        self.read_mail(engine);
+    }
+
+    fn has_work(&self) -> bool {
+        self.mailbox.is_raised()
+    }
+
+    fn invoke(&mut self, engine: &mut Engine, call: CallId) {
+        let Some(request) = engine.native_request(call) else { return };
+        let spare = self.spare_ticket.take();
+        let ticket = spare.unwrap_or_else(|| Ticket::new(self.mailbox.clone(), self.server_name.clone()));
+        ticket.begin_handler();
+        contain(|| self.handlers.dispatch(call, &request, ticket.clone()));
+        if ticket.end_handler(|message| engine.handle_native(call, message)) {
+            self.spare_ticket = Some(ticket);
+        } else {
+            self.deferred.insert(call, Deferred { ticket, timer: None, task: None });
+        }
+        // What the handler asked of its `Handle` must hold by the time the client reads the answer.
+        self.read_mail(engine);
+    }
+
+    fn cancel(&mut self, call: CallId) {
+        if let Some(deferred) = self.deferred.remove(&call) {
+            self.abandon(deferred);
+        }
+    }
+
+    fn notice(&mut self, _: &mut Engine, notice: Notice) {
+        match &notice {
+            Notice::ServerReady { server } => self.emit(Event::ChildReady { name: server }),
+            Notice::ServerDown { server, cause } => self.emit(Event::ChildDown { name: server, cause }),
+            _ => {}
+        }
+        if let Some(notices) = &mut self.notices {
+            notices.push_back(notice);
+        }
+    }
+
+    fn opened(&mut self, peer: PeerId, address: Option<SocketAddr>) {
+        self.emit(Event::Opened { connection: peer.to_bits(), address });
+    }
+
+    fn closed(&mut self, peer: PeerId) {
+        self.emit(Event::Closed { connection: peer.to_bits() });
+    }
+
+    fn release(&mut self, _: Closed) {
+        self.emit(Event::Stopped {});
+        self.drop_all();
+    }
+}

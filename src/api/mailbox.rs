@@ -1,0 +1,79 @@
+//! How other threads reach the loop. The queue is lock-free, so a sender never waits for the loop, even one that the
+//! scheduler has put aside.
+
+use super::definition::{Entry, Kind};
+use super::ticket::Ticket;
+use super::{Reply, Request};
+use crate::engine::CallId;
+use crate::engine::seam::StopReason;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+pub(super) type Task = Box<dyn FnOnce() + Send>;
+
+pub(super) enum Mail {
+    Notification(CallId, Arc<Ticket>, Vec<u8>),
+    Answer(CallId, Vec<u8>),
+    Timer(CallId, Instant, Task),
+    Add(Entry, Box<dyn FnMut(Request<'_>, Reply) + Send>),
+    Remove(Kind, String),
+    ResourceUpdated(String),
+    Stop(StopReason, Option<Duration>),
+}
+
+pub(super) struct Mailbox {
+    sender: Sender<Mail>,
+    /// Set while the loop owes the queue a look. Only the sender that sets it pays for a wake-up.
+    raised: AtomicBool,
+    /// Weak, so that a handle which outlives the server keeps no descriptor open.
+    waker: OnceLock<Weak<mio::Waker>>,
+}
+
+impl Mailbox {
+    pub fn new() -> (Arc<Mailbox>, Receiver<Mail>) {
+        let (sender, receiver) = channel();
+        (Arc::new(Mailbox { sender, raised: AtomicBool::new(false), waker: OnceLock::new() }), receiver)
+    }
+
+    pub fn set_waker(&self, waker: &Arc<mio::Waker>) {
+        self.waker.get_or_init(|| Arc::downgrade(waker));
+        // A sender that raised the flag just now may have found no waker.
+        if self.raised.fetch_or(false, Ordering::AcqRel) {
+            self.wake();
+        }
+    }
+
+    /// False once the loop has closed.
+    pub fn send(&self, mail: Mail) -> bool {
+        let sent = self.sender.send(mail).is_ok();
+        if sent {
+            self.raise();
+        }
+        sent
+    }
+
+    pub fn raise(&self) {
+        if !self.raised.swap(true, Ordering::AcqRel) {
+            self.wake();
+        }
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::Acquire)
+    }
+
+    /// Whether it was raised. The loop calls this before it reads the queue, so that later mail raises it anew.
+    pub fn lower(&self) -> bool {
+        self.is_raised() && self.raised.swap(false, Ordering::AcqRel)
+    }
+
+    fn wake(&self) {
+        if let Some(waker) = self.waker.get().and_then(Weak::upgrade)
+            && let Err(error) = waker.wake()
+        {
+            log::error!("cannot wake the loop: {error}");
+        }
+    }
+}

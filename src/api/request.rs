@@ -1,0 +1,264 @@
+//! What a handler is asked.
+
+use super::reply::{INVALID_PARAMS, Reply};
+use crate::engine::seam::NativeRequest;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use std::fmt;
+
+/// An error may quote the value that was wrong, which can be megabytes long.
+const MOST_ERROR_CHARS: usize = 400;
+
+/// One call to a handler. It borrows from the loop, so copy out what a deferred answer needs.
+///
+/// ```
+/// # use mcploop::{Builder, Tool};
+/// Builder::new().tool(Tool::new("whoami", "Tells its own name."), |request, reply| reply.text(request.name()));
+/// ```
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub(crate) native: &'a NativeRequest<'a>,
+    pub(crate) variables: &'a [(&'a str, &'a str)],
+}
+
+impl<'a> Request<'a> {
+    /// The tool's or prompt's name, or the resource's URI. For a completion, that of the prompt or template.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Resource};
+    /// Builder::new().resource(Resource::template("echo://{+any}", "echo"), |request, reply| reply.text(request.name()));
+    /// ```
+    pub fn name(&self) -> &'a str {
+        self.native.name
+    }
+
+    /// Reads the arguments of a tool or prompt. Absent arguments read as `{}`. [`typed`] also answers the error.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// #[derive(serde::Deserialize)]
+    /// struct Say {
+    ///     line: String,
+    /// }
+    /// Builder::new().tool(Tool::new("say", "Says a line."), |request, reply| match request.arguments::<Say>() {
+    ///     Ok(say) => reply.text(&say.line),
+    ///     Err(error) => reply.fail(&error.to_string()),
+    /// });
+    /// ```
+    pub fn arguments<T: Deserialize<'a>>(&self) -> Result<T, ArgumentError> {
+        let json = self.native.arguments.filter(|json| *json != b"null").unwrap_or(b"{}");
+        // Tracking the path allocates for every key, so only a failure pays for it.
+        serde_json::from_slice(json).or_else(|_| {
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
+                .map_err(ArgumentError::new)
+        })
+    }
+
+    /// One argument as the JSON text that the client wrote, quotes and escapes included. Nothing is decoded or copied.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// Builder::new().tool(Tool::new("size", "Measures a value."), |request, reply| {
+    ///     reply.text(&request.raw_argument("value").map_or(0, str::len).to_string())
+    /// });
+    /// ```
+    pub fn raw_argument(&self, name: &str) -> Option<&'a str> {
+        member(self.native.arguments?, name)
+    }
+
+    /// The request's whole `params` object, as JSON text.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// Builder::new().tool(Tool::new("mirror", "Shows the request."), |request, reply| reply.text(request.params()));
+    /// ```
+    pub fn params(&self) -> &'a str {
+        str::from_utf8(self.native.params).unwrap_or("{}")
+    }
+
+    /// A variable of the resource's URI template, percent-decoded. `None` if it is absent or does not decode to UTF-8.
+    ///
+    /// Decoding can yield `/` and `..`, so check the value before using it in a path.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Resource};
+    /// Builder::new().resource(Resource::template("game://players/{id}", "player"), |request, reply| {
+    ///     reply.text(&format!("player {}", request.variable("id").unwrap_or_default()))
+    /// });
+    /// ```
+    pub fn variable(&self, name: &str) -> Option<String> {
+        percent_decoded(self.variables.iter().find(|(variable, _)| *variable == name)?.1)
+    }
+
+    /// The client's answer, as JSON text, to the question that [`Reply::input_required`] put under `key`.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// Builder::new().tool(Tool::new("roots", "Lists the client's folders."), |request, reply| {
+    ///     match request.input_response("folders") {
+    ///         Some(answer) => reply.text(answer),
+    ///         None => reply.input_required(r#"{"folders": {"method": "roots/list"}}"#, None),
+    ///     }
+    /// });
+    /// ```
+    pub fn input_response(&self, key: &str) -> Option<&'a str> {
+        member(self.native.input_responses?, key)
+    }
+
+    /// The state given to [`Reply::input_required`]. It has been through the client's hands: sign it if it matters.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// Builder::new().tool(Tool::new("twice", "Takes two rounds."), |request, reply| match request.state() {
+    ///     Some(state) => reply.text(&state),
+    ///     None => reply.input_required("{}", Some("second round")),
+    /// });
+    /// ```
+    pub fn state(&self) -> Option<String> {
+        serde_json::from_slice(self.native.request_state?).ok()
+    }
+
+    /// The client's declaration of a capability such as `elicitation`, `sampling` or `roots`, as JSON text.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Tool};
+    /// Builder::new().tool(Tool::new("can-ask", "Tells whether forms work."), |request, reply| {
+    ///     reply.text(if request.client_capability("elicitation").is_some() { "yes" } else { "no" })
+    /// });
+    /// ```
+    pub fn client_capability(&self, name: &str) -> Option<&'a str> {
+        member(self.native.client_capabilities, name).filter(|json| *json != "null")
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// Makes a handler out of one that takes its arguments as a type.
+///
+/// Wrong arguments never reach `handler`. A tool answers them with an `isError` result that names the argument and what
+/// was expected, so that the model can try again; a prompt answers with error -32602.
+///
+/// ```
+/// # use mcploop::{Builder, Tool, typed};
+/// #[derive(serde::Deserialize)]
+/// struct Square {
+///     side: f64,
+/// }
+/// let area = typed(|square: Square, reply| reply.text(&square.side.powi(2).to_string()));
+/// Builder::new().tool(Tool::new("area", "Measures a square."), area);
+/// ```
+pub fn typed<T: DeserializeOwned>(mut handler: impl FnMut(T, Reply)) -> impl FnMut(Request<'_>, Reply) {
+    move |request, reply| match request.arguments() {
+        Ok(arguments) => handler(arguments, reply),
+        Err(error) => reply.fail_as(INVALID_PARAMS, &error.0),
+    }
+}
+
+/// Arguments that do not fit their type. It prints as, for example,
+/// ``Invalid argument `tasks[1].done`: invalid type: string "yes", expected a boolean``.
+///
+/// ```
+/// # use mcploop::{ArgumentError, Request};
+/// fn count(request: Request<'_>) -> Result<usize, ArgumentError> {
+///     Ok(request.arguments::<std::collections::HashMap<String, f64>>()?.len())
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ArgumentError(String);
+
+impl ArgumentError {
+    fn new(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let cause = error.inner().to_string();
+        // A position in text that the model never saw would only mislead it.
+        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+        ArgumentError(abridged(match error.path().iter().len() {
+            0 => format!("Invalid arguments: {cause}"),
+            _ => format!("Invalid argument `{}`: {cause}", error.path()),
+        }))
+    }
+}
+
+impl fmt::Display for ArgumentError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ArgumentError {}
+
+/// Cuts out the middle, since the start names the argument and the end says what was expected.
+fn abridged(mut text: String) -> String {
+    let head = text.char_indices().nth(MOST_ERROR_CHARS / 2);
+    let tail = text.char_indices().nth_back(MOST_ERROR_CHARS / 2);
+    if let (Some((head, _)), Some((tail, _))) = (head, tail)
+        && head < tail
+    {
+        text.replace_range(head..tail, "…");
+    }
+    text
+}
+
+fn percent_decoded(text: &str) -> Option<String> {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        let (digits, rest) = piece.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'))?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend_from_slice(rest.as_bytes());
+    }
+    String::from_utf8(bytes).ok()
+}
+
+fn member<'a>(object: &'a [u8], name: &str) -> Option<&'a str> {
+    struct Find<'n>(&'n str);
+    impl<'a> Visitor<'a> for Find<'_> {
+        type Value = Option<&'a str>;
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut found = None;
+            while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+                let key = key.get();
+                let matches = match key.contains('\\') {
+                    true => serde_json::from_str::<String>(key).is_ok_and(|key| key == self.0),
+                    false => &key[1..key.len() - 1] == self.0,
+                };
+                found = if matches { Some(value.get()) } else { found };
+            }
+            Ok(found)
+        }
+    }
+    serde_json::Deserializer::from_slice(object).deserialize_map(Find(name)).ok()?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percent_escapes_decode_or_are_refused() {
+        assert_eq!(percent_decoded("a%20b%C3%a9+").as_deref(), Some("a bé+"));
+        for broken in ["%", "%2", "%zz", "%+1", "%ff", "%aé"] {
+            assert_eq!(percent_decoded(broken), None, "{broken}");
+        }
+    }
+
+    #[test]
+    fn a_long_error_keeps_both_ends() {
+        let text = abridged(format!("start {} end", "é".repeat(5000)));
+        assert!(text.starts_with("start ") && text.ends_with(" end") && text.chars().count() < 410);
+        assert_eq!(abridged("é".repeat(300)), "é".repeat(300));
+    }
+
+    #[test]
+    fn members_are_found_as_written() {
+        assert_eq!(member(br#"{"a":{"b":1}, "\u0062" : "\ud83d"}"#, "b"), Some(r#""\ud83d""#));
+        assert_eq!(member(br#"{"a":{"b":1}}"#, "b"), None);
+        assert_eq!(member(b"[1]", "b"), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! A server on a thread of its own.
+
+use super::{Builder, Handle};
+use crate::engine::seam::StopReason;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::mpsc::sync_channel;
+use std::thread::{self, JoinHandle};
+
+/// Starts a server on a new thread, and returns once it listens. `build` runs on that thread, so the handlers it makes
+/// need not be `Send`.
+///
+/// ```
+/// use mcploop::{Builder, Tool};
+///
+/// let running = mcploop::spawn(|| {
+///     Builder::new().http("127.0.0.1:0").tool(Tool::new("ping", "Answers pong."), |_, reply| reply.text("pong"))
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn spawn(build: impl FnOnce() -> Builder + Send + 'static) -> io::Result<Running> {
+    let (bound, on_bound) = sync_channel(1);
+    let thread = thread::Builder::new().name("mcploop".into()).spawn(move || {
+        let server = build().bind()?;
+        let _ = bound.send((server.handle(), server.local_addrs().to_vec()));
+        server.run()
+    })?;
+    match on_bound.recv() {
+        Ok((handle, local_addrs)) => Ok(Running { handle, local_addrs, thread: Some(thread) }),
+        Err(_) => Err(join(thread).err().unwrap_or_else(|| io::Error::other("the server ended before it was bound"))),
+    }
+}
+
+/// A server on its own thread.
+///
+/// Dropping it, on any thread, stops the server and waits until the callbacks are dropped and the children are gone. So do
+/// not hold a lock then that a callback needs. Dropped inside one of the server's own callbacks, it does not wait.
+///
+/// ```
+/// let running = mcploop::spawn(|| mcploop::Builder::new().http("127.0.0.1:0"))?;
+/// std::thread::spawn(move || drop(running)).join().unwrap();
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping it stops the server"]
+pub struct Running {
+    handle: Handle,
+    local_addrs: Vec<SocketAddr>,
+    thread: Option<JoinHandle<io::Result<StopReason>>>,
+}
+
+impl Running {
+    /// A handle to change or stop the server with.
+    ///
+    /// ```
+    /// # let running = mcploop::spawn(mcploop::Builder::new)?;
+    /// running.handle().add(mcploop::Tool::new("ping", "Answers pong."), |_, reply| reply.text("pong"))?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// The addresses it listens on, in the order they were given, with their real ports.
+    ///
+    /// ```
+    /// let running = mcploop::spawn(|| mcploop::Builder::new().http("127.0.0.1:0"))?;
+    /// assert!(running.local_addrs()[0].ip().is_loopback());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn local_addrs(&self) -> &[SocketAddr] {
+        &self.local_addrs
+    }
+
+    /// Waits until something else stops the server. Inside one of its own callbacks, that fails and stops it.
+    ///
+    /// ```
+    /// # let running = mcploop::spawn(mcploop::Builder::new)?;
+    /// running.handle().stop();
+    /// assert_eq!(running.join()?, mcploop::StopReason::HostRequest);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn join(mut self) -> io::Result<StopReason> {
+        let deadlock = || io::Error::new(io::ErrorKind::Deadlock, "a server's thread cannot wait for itself");
+        join(self.take_other_thread().ok_or_else(deadlock)?)
+    }
+
+    fn take_other_thread(&mut self) -> Option<JoinHandle<io::Result<StopReason>>> {
+        self.thread.take().filter(|thread| thread.thread().id() != thread::current().id())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.handle.stop_for(StopReason::HandleDropped);
+        if let Some(Err(error)) = self.take_other_thread().map(join) {
+            log::error!("the server failed: {error}");
+        }
+    }
+}
+
+fn join(thread: JoinHandle<io::Result<StopReason>>) -> io::Result<StopReason> {
+    thread.join().unwrap_or_else(|_| Err(io::Error::other("the server's thread panicked")))
+}

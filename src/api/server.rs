@@ -1,0 +1,221 @@
+//! A bound server on the thread that runs it.
+
+use super::host::Callbacks;
+use super::{Definition, Handle, Kind, Reply, Request};
+use crate::driver::Driver;
+use crate::engine::seam::{Notice, StopReason};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// With the thread to itself, a turn only has to end soon enough for new events to get a look.
+const OWN_THREAD_BUDGET: Duration = Duration::from_millis(1);
+
+/// A bound server. It stays on the thread that built it, where all its callbacks run and are dropped.
+///
+/// Give it the thread with [`run`](Self::run), or call [`turn`](Self::turn) from a loop of your own: at a fixed rate, or
+/// whenever its descriptor ([`AsFd`]) is readable or its [`timeout`](Self::timeout) has passed.
+///
+/// Dropping it stops it: calls in flight fail, clients read EOF, and children are ended. The drop waits for the children,
+/// for up to `stopTimeoutSeconds`. To avoid that wait, call [`Handle::stop`] and turn until it has finished.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mut server = mcploop::Builder::new().http("127.0.0.1:0").bind()?;
+/// for _frame in 0..60 {
+///     server.turn(Duration::from_micros(200))?;
+/// }
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// ```compile_fail
+/// let server = mcploop::Builder::new().bind().unwrap();
+/// std::thread::spawn(move || drop(server));
+/// ```
+pub struct Server {
+    driver: Driver,
+    callbacks: Callbacks,
+    local_addrs: Vec<SocketAddr>,
+    _waker: Arc<mio::Waker>,
+}
+
+impl Server {
+    pub(super) fn new(driver: Driver, callbacks: Callbacks, local_addrs: Vec<SocketAddr>) -> io::Result<Self> {
+        let waker = Arc::new(driver.waker()?);
+        callbacks.mailbox.set_waker(&waker);
+        Ok(Server { driver, callbacks, local_addrs, _waker: waker })
+    }
+
+    /// Serves until something stops the server and its children are gone.
+    ///
+    /// ```
+    /// let server = mcploop::Builder::new().http("127.0.0.1:0").bind()?;
+    /// server.handle().stop();
+    /// assert_eq!(server.run()?, mcploop::StopReason::HostRequest);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn run(mut self) -> io::Result<StopReason> {
+        self.finish()
+    }
+
+    /// Does what is ready, without waiting, and returns once `budget` is spent or nothing is left. Returns the reason once
+    /// the server has stopped and its children are gone.
+    ///
+    /// Every turn makes some progress, whatever the budget. The budget cannot interrupt a callback or the start of a
+    /// child. An error is fatal, and begins a stop.
+    ///
+    /// ```
+    /// let mut server = mcploop::Builder::new().http("127.0.0.1:0").bind()?;
+    /// let budget = std::time::Duration::from_micros(200);
+    /// assert_eq!(server.turn(budget)?, None);
+    /// server.handle().stop();
+    /// while server.turn(budget)?.is_none() {}
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn turn(&mut self, budget: Duration) -> io::Result<Option<StopReason>> {
+        self.turn_waiting(Some(Duration::ZERO), budget)?;
+        Ok(self.outcome())
+    }
+
+    /// How long the host may wait for the descriptor before the next turn: zero if work is left over, `None` for as long
+    /// as it likes. Ask again after each turn.
+    ///
+    /// ```
+    /// let server = mcploop::Builder::new().bind()?;
+    /// server.handle().stop();
+    /// assert_eq!(server.timeout(), Some(std::time::Duration::ZERO));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn timeout(&self) -> Option<Duration> {
+        self.callbacks.limit_wait(self.driver.timeout(&self.callbacks))
+    }
+
+    /// A handle for other threads.
+    ///
+    /// ```
+    /// let server = mcploop::Builder::new().bind()?;
+    /// let handle = server.handle();
+    /// std::thread::spawn(move || handle.resource_updated("game://map"));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn handle(&self) -> Handle {
+        Handle(self.callbacks.mailbox.clone())
+    }
+
+    /// The addresses it listens on, in the order they were given, with their real ports.
+    ///
+    /// ```
+    /// let server = mcploop::Builder::new().http("127.0.0.1:0").bind()?;
+    /// println!("http://{}/mcp", server.local_addrs()[0]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn local_addrs(&self) -> &[SocketAddr] {
+        &self.local_addrs
+    }
+
+    /// As [`Handle::add`], for a handler that is not `Send`.
+    ///
+    /// ```
+    /// # let mut server = mcploop::Builder::new().bind()?;
+    /// let paused = std::rc::Rc::new(std::cell::Cell::new(false));
+    /// server.add(mcploop::Tool::new("pause", "Pauses the game."), move |_, reply| {
+    ///     paused.set(true);
+    ///     reply.text("paused");
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn add(
+        &mut self,
+        definition: impl Into<Definition>,
+        handler: impl FnMut(Request<'_>, Reply) + 'static,
+    ) -> io::Result<()> {
+        let entry = definition.into().check()?;
+        if !self.callbacks.is_released() {
+            self.callbacks.handlers.add(entry, Box::new(handler));
+            self.callbacks.mailbox.raise();
+        }
+        Ok(())
+    }
+
+    /// As [`Handle::remove`], but the handler is dropped before this returns. False if there was none.
+    ///
+    /// ```
+    /// # use mcploop::{Builder, Kind, Tool};
+    /// let mut server = Builder::new().tool(Tool::new("pause", "Pauses the game."), |_, _| {}).bind()?;
+    /// assert!(server.remove(Kind::Tool, "pause"));
+    /// assert!(!server.remove(Kind::Tool, "pause"));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn remove(&mut self, kind: Kind, name: &str) -> bool {
+        self.callbacks.mailbox.raise();
+        self.callbacks.handlers.remove(kind, name)
+    }
+
+    pub(crate) fn driver(&mut self) -> &mut Driver {
+        &mut self.driver
+    }
+
+    pub(crate) fn next_notice(&mut self) -> Option<Notice> {
+        self.callbacks.notices.as_mut()?.pop_front()
+    }
+
+    /// One turn that first waits for work, for at most `max_wait`.
+    pub(crate) fn turn_waiting(&mut self, max_wait: Option<Duration>, budget: Duration) -> io::Result<()> {
+        if self.driver.is_finished() {
+            return Ok(());
+        }
+        let max_wait = self.callbacks.limit_wait(max_wait);
+        let turned = self.driver.turn(&mut self.callbacks, max_wait, budget);
+        turned.inspect_err(|_| self.driver.engine.stop(StopReason::FatalError, None))
+    }
+
+    /// `Some` once it has finished.
+    pub(crate) fn outcome(&self) -> Option<StopReason> {
+        if !self.driver.is_finished() {
+            return None;
+        }
+        Some(self.driver.engine.stop_report().map_or(StopReason::FatalError, |report| report.reason))
+    }
+
+    fn finish(&mut self) -> io::Result<StopReason> {
+        loop {
+            if let Some(reason) = self.outcome() {
+                return Ok(reason);
+            }
+            self.turn_waiting(None, OWN_THREAD_BUDGET)?;
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // By mail, so that it comes after the answers that have already been given.
+        self.handle().stop_for(StopReason::HandleDropped);
+        if let Err(error) = self.finish() {
+            log::error!("the server could not stop in order: {error}");
+        }
+        self.callbacks.drop_all();
+    }
+}
+
+/// Readable when a turn has something to do. Only watch it; never read from it.
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.driver.as_fd()
+    }
+}
+
+impl AsRawFd for Server {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("local_addrs", &self.local_addrs).finish_non_exhaustive()
+    }
+}
