@@ -1,0 +1,205 @@
+//! From a server's settings to a program, with errors that say what is missing and hold no argument or variable.
+
+use super::Pid;
+use super::spawn::Program;
+use crate::base::settings::ServerSpec;
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, iter};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// As much of a script's first line as the kernel reads.
+const SHEBANG_BYTES: u64 = 256;
+
+/// All that it takes to run and to end one server. It has no `Debug`, because it holds secrets.
+#[derive(Clone, PartialEq)]
+pub(super) struct Plan {
+    pub argv: Vec<OsString>,
+    pub stop_argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: Option<PathBuf>,
+    pub keep_detached: bool,
+    pub stop_timeout: Duration,
+}
+
+/// The file that `spec` would run, or why it could not be started.
+pub(crate) fn locate(spec: &ServerSpec) -> Result<PathBuf, String> {
+    let plan = Plan::new(spec, Duration::ZERO);
+    let path = plan.find(&spec.command).and_then(|path| plan.check_interpreter(&path).map(|()| path));
+    path.map_err(|cause| cannot_start(&spec.command, cause))
+}
+
+/// Whether systemd set this variable for one process alone.
+pub(super) fn is_for_this_process(name: &OsStr) -> bool {
+    ["LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"]
+        .iter()
+        .any(|known| name == *known)
+}
+
+fn is_gateway_secret(name: &OsStr) -> bool {
+    name == "MCPLOOP_TOKEN" || name == "MCPLOOP_TOKEN_FILE"
+}
+
+pub(super) fn cannot_start(command: &OsStr, cause: impl std::fmt::Display) -> String {
+    format!("cannot start {command:?}: {cause}")
+}
+
+impl Plan {
+    pub fn new(spec: &ServerSpec, stop_timeout: Duration) -> Self {
+        let inherited = spec.inherit_env.then(env::vars_os).into_iter().flatten();
+        let mut env: Vec<_> =
+            inherited.filter(|(name, _)| !is_for_this_process(name) && !is_gateway_secret(name)).collect();
+        for (name, value) in &spec.env {
+            env.retain(|(known, _)| known != name);
+            env.extend(value.iter().map(|value| (name.clone(), value.clone())));
+        }
+        let mut plan = Plan {
+            argv: iter::once(&spec.command).chain(&spec.args).cloned().collect(),
+            stop_argv: spec.stop_command.clone(),
+            env,
+            cwd: spec.cwd.clone(),
+            keep_detached: spec.keep_detached,
+            stop_timeout,
+        };
+        plan.search_beside(Path::new(&spec.command));
+        plan
+    }
+
+    /// Desktop launchers give a bare PATH, in which an absolute `npx` would not find the `node` beside it.
+    fn search_beside(&mut self, command: &Path) {
+        let Some(folder) = command.parent().filter(|_| command.is_absolute()) else { return };
+        let folders: Vec<_> = env::split_paths(self.search_path()).collect();
+        if !folders.iter().any(|known| known == folder)
+            && let Ok(path) = env::join_paths(folders.into_iter().chain([folder.into()]))
+        {
+            self.env.retain(|(name, _)| name != "PATH");
+            self.env.push(("PATH".into(), path));
+        }
+    }
+
+    fn search_path(&self) -> &OsStr {
+        self.env.iter().find(|(name, _)| name == "PATH").map_or(DEFAULT_PATH.as_ref(), |(_, value)| value)
+    }
+
+    /// Runs `argv` with the server's environment and working directory.
+    pub fn spawn(&self, argv: &[OsString], stdio: &[BorrowedFd<'_>; 3]) -> Result<Pid, String> {
+        let command = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
+        let spawn = || {
+            let path = self.find(command)?;
+            self.check_interpreter(&path)?;
+            let program = Program { path, argv: argv.to_vec(), env: self.env.clone(), cwd: self.cwd.clone() };
+            program.spawn(stdio).map_err(|error| match error.raw_os_error() {
+                Some(libc::ENOENT) => "the interpreter or loader that it names was not found".into(),
+                Some(libc::ENOEXEC) => "it is neither a program for this machine nor a script with a #! line".into(),
+                _ => error.to_string(),
+            })
+        };
+        spawn().map_err(|cause: String| cannot_start(command, cause))
+    }
+
+    /// Looks `command` up as the child would, and returns an absolute path.
+    fn find(&self, command: &OsStr) -> Result<PathBuf, String> {
+        if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
+            let fault = if cwd.exists() { "is not a folder" } else { "does not exist" };
+            return Err(format!("its working directory (cwd) {cwd:?} {fault}"));
+        }
+        let has_folder = command.as_bytes().contains(&b'/');
+        let folders = if has_folder { vec![PathBuf::new()] } else { env::split_paths(self.search_path()).collect() };
+        let base = self.cwd.clone().unwrap_or_default();
+        let files: Vec<_> =
+            folders.iter().map(|folder| base.join(folder).join(command)).filter(|path| path.is_file()).collect();
+        match files.iter().find(|path| is_executable(path)) {
+            Some(path) => std::path::absolute(path).map_err(|error| error.to_string()),
+            None if !files.is_empty() => Err("the file is not executable".into()),
+            None if has_folder => Err("command not found".into()),
+            None => Err("command not found in the server's PATH".into()),
+        }
+    }
+
+    /// Behind `#!/usr/bin/env node`, a missing `node` would only show as exit status 127.
+    fn check_interpreter(&self, script: &Path) -> Result<(), String> {
+        let Ok(head) = read_head(script) else { return Ok(()) };
+        let Some(line) = head.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next()) else {
+            return Ok(());
+        };
+        let mut words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
+        let interpreter = match (words.next(), words.next()) {
+            (Some(first), Some(second)) if first.ends_with(b"/env") && is_plain_name(second) => second,
+            (Some(first), _) if first.starts_with(b"/") => first,
+            _ => return Ok(()),
+        };
+        let interpreter = OsStr::from_bytes(interpreter);
+        self.find(interpreter).map(drop).map_err(|_| format!("its interpreter {interpreter:?} was not found"))
+    }
+}
+
+/// Neither an option of `env` nor an assignment.
+fn is_plain_name(word: &[u8]) -> bool {
+    !word.starts_with(b"-") && !word.contains(&b'=')
+}
+
+fn read_head(path: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    File::open(path)?.take(SHEBANG_BYTES).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+fn is_executable(path: &Path) -> bool {
+    // SAFETY: the path is a C string that outlives the call.
+    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::X_OK) == 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::PermissionsExt;
+
+    fn write_script(path: &Path, text: &str, mode: u32) {
+        std::fs::write(path, text).unwrap();
+        std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    }
+
+    fn spec_with_path(command: impl Into<OsString>, path: impl Into<OsString>) -> ServerSpec {
+        ServerSpec { env: vec![("PATH".into(), Some(path.into()))], ..ServerSpec::new("test", command) }
+    }
+
+    #[test]
+    fn the_command_is_found_in_the_childs_path_and_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("server");
+        write_script(&script, "#!/bin/sh\n", 0o755);
+        assert_eq!(locate(&spec_with_path("server", folder.path())), Ok(script.clone()));
+        let relative = ServerSpec { cwd: Some(folder.path().into()), ..ServerSpec::new("test", "./server") };
+        assert_eq!(locate(&relative), Ok(script));
+    }
+
+    #[test]
+    fn an_absolute_command_finds_the_interpreter_beside_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("npx");
+        write_script(&script, "#!/usr/bin/env its-node\n", 0o755);
+        let spec = spec_with_path(&script, "/usr/bin:/bin");
+        assert!(locate(&spec).unwrap_err().ends_with("its interpreter \"its-node\" was not found"));
+        write_script(&folder.path().join("its-node"), "#!/bin/sh\n", 0o755);
+        assert_eq!(locate(&spec), Ok(script));
+    }
+
+    #[test]
+    fn each_missing_piece_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        write_script(&folder.path().join("plain"), "", 0o644);
+        write_script(&folder.path().join("dos"), "#!/bin/sh\r\n", 0o755);
+        let cause = |command| locate(&spec_with_path(command, folder.path())).unwrap_err();
+        assert_eq!(cause("absent"), "cannot start \"absent\": command not found in the server's PATH");
+        assert!(cause("").contains("not found"));
+        assert!(cause("plain").ends_with("not executable"));
+        assert!(cause("dos").contains(r#"interpreter "/bin/sh\r""#));
+        let homeless = ServerSpec { cwd: Some(folder.path().join("gone")), ..ServerSpec::new("test", "/bin/sh") };
+        assert!(locate(&homeless).unwrap_err().ends_with("gone\" does not exist"));
+    }
+}

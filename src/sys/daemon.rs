@@ -1,0 +1,48 @@
+//! Starts the daemon behind `connect` as nobody's descendant.
+//!
+//! A go-between starts it and exits, so a client that kills its own process tree does not find it. A keeper further up
+//! does adopt it, and spares it for its name.
+
+use super::os::{self, process};
+use super::spawn::{Program, wait};
+use super::{Pid, command};
+use crate::engine::seam::Exit;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{env, io};
+
+/// The daemon's `argv[0]`.
+pub(super) const NAME: &str = "mcploop-daemon";
+pub(super) const GO_BETWEEN_NAME: &str = "mcploop-detach";
+
+/// Runs this binary with `args` in a session of its own, from `/`. Returns once it has been started.
+pub(crate) fn spawn_daemon(args: &[&OsStr], stderr: Option<&File>) -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let stdio = [null.as_fd(), null.as_fd(), stderr.unwrap_or(&null).as_fd()];
+    match wait(start(GO_BETWEEN_NAME, args.iter().map(OsString::from), stdio)?, 0) {
+        Some(Exit::Code(errno @ 1..)) => Err(io::Error::from_raw_os_error(errno)),
+        _ => Ok(()),
+    }
+}
+
+/// Returns the exit status: 0, or why the daemon could not be started.
+pub(super) fn run_go_between() -> i32 {
+    let started =
+        start(NAME, env::args_os().skip(1), [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]);
+    started.err().map_or(0, |error| error.raw_os_error().unwrap_or(libc::EINVAL))
+}
+
+fn start(name: &str, args: impl Iterator<Item = OsString>, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Pid> {
+    let program = Program {
+        path: os::own_executable()?,
+        argv: std::iter::once(name.into()).chain(args).collect(),
+        env: env::vars_os().filter(|(name, _)| !command::is_for_this_process(name)).collect(),
+        cwd: Some("/".into()),
+    };
+    program.spawn(&stdio)
+}
+
+pub(super) fn is_daemon(pid: Pid) -> bool {
+    process::arguments(pid).first().is_some_and(|name| name == NAME)
+}

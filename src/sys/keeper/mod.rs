@@ -1,0 +1,145 @@
+//! The keeper: a small process between the gateway and one server, which ends that server's tree when the gateway
+//! cannot.
+//!
+//! It hands the server's pipes on and holds none of them. It learns of the gateway's death from EOF on a socket, which
+//! no way of dying can withhold, and it has a session of its own, so that a signal to the gateway's group misses it.
+
+pub(super) mod protocol;
+
+use super::os::{self, process};
+use super::spawn::{all_signals, descriptors_from};
+use super::tree::{Owner, Tree};
+use super::{Pid, PollFd, daemon, own, pipe, poll};
+use crate::engine::seam::ProcessEvent;
+use libc::c_int;
+use protocol::{Channel, Message};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Instant;
+
+/// A keeper's `argv[0]`.
+pub(super) const NAME: &str = "mcploop-keeper";
+const CHANNEL_FD: c_int = 3;
+
+/// Where the SIGCHLD handler writes.
+static WAKE_FD: AtomicI32 = AtomicI32::new(-1);
+
+/// The first call of the binary's `main`. In a keeper or another helper, it does that job and exits.
+pub(crate) fn run_if_asked() {
+    pipe::ignore_sigpipe();
+    // Inherited as ignored, it would make the kernel throw children's exit statuses away.
+    // SAFETY: installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    let mut arguments = std::env::args_os();
+    let (name, first) = (arguments.next().unwrap_or_default(), arguments.next().unwrap_or_default());
+    if first == protocol::FLAG {
+        os::set_process_name(c"mcploop-keeper");
+        if let Err(error) = run() {
+            log_failure(&error);
+            std::process::exit(1);
+        }
+        std::process::exit(0);
+    } else if name == daemon::GO_BETWEEN_NAME {
+        std::process::exit(daemon::run_go_between());
+    } else if name == daemon::NAME {
+        os::set_process_name(c"mcploop-daemon");
+    }
+}
+
+/// Until the server has started, stderr is the server's, and so reaches the gateway's log.
+fn log_failure(error: &io::Error) {
+    use std::io::Write;
+    let _ = writeln!(io::stderr(), "{NAME}: {error}");
+}
+
+pub(super) fn is_keeper(pid: Pid) -> bool {
+    process::arguments(pid).get(1).is_some_and(|first| first == protocol::FLAG)
+}
+
+fn run() -> io::Result<()> {
+    let plan = protocol::plan_from(std::env::vars_os().collect())
+        .ok_or_else(|| io::Error::other("only mcploop itself starts a keeper"))?;
+    // SAFETY: takes no pointer, and fails if the descriptor is not open.
+    super::check(unsafe { libc::fcntl(CHANNEL_FD, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    // SAFETY: it is open, and was passed for the keeper to own.
+    let mut channel = Channel::new(unsafe { own(CHANNEL_FD) }?);
+    for fd in descriptors_from(CHANNEL_FD + 1) {
+        // SAFETY: this process has opened nothing yet, so nothing owns it.
+        unsafe { libc::close(fd) };
+    }
+    let child_ended = hear_only_sigchld()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+
+    let owner = Owner::Keeper { adopts_orphans: os::adopt_orphans() };
+    let tree = Tree::start(plan, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()], owner);
+    for fd in 0..3 {
+        // SAFETY: replaces descriptors that nothing owns.
+        unsafe { libc::dup2(null.as_raw_fd(), fd) };
+    }
+    match tree {
+        Ok(tree) => {
+            channel.send(&Message::Started(tree.pid()));
+            keep(tree, channel, &child_ended);
+        }
+        Err(cause) => channel.send(&Message::Failed(cause)),
+    }
+    Ok(())
+}
+
+fn keep(mut tree: Tree, mut channel: Channel, child_ended: &UnixStream) {
+    loop {
+        let now = Instant::now();
+        while let Some(order) = channel.receive() {
+            match order {
+                Message::Terminate => tree.terminate(now),
+                Message::Kill => tree.kill(now),
+                Message::StopTimeout(timeout) => tree.set_stop_timeout(timeout),
+                Message::Started(_) | Message::Failed(_) | Message::Exited(_) | Message::Complaint(_) => {}
+            }
+        }
+        if channel.is_closed() {
+            tree.wind_down(now);
+        }
+        while let Ok(1..) = pipe::read(child_ended.as_fd(), &mut [0; 256]) {}
+        while let Some(event) = tree.advance(now) {
+            if let ProcessEvent::Exited(exit) = event {
+                channel.send(&Message::Exited(exit));
+                continue;
+            }
+            if let Some(complaint) = tree.take_complaint() {
+                channel.send(&Message::Complaint(complaint));
+            }
+            return;
+        }
+        let mut fds = [PollFd::new(child_ended.as_fd(), true, false), PollFd::new(channel.as_fd(), true, false)];
+        let watched = if channel.is_closed() { 1 } else { 2 };
+        let wait = tree.deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        if poll(&mut fds[..watched], wait).is_err() {
+            tree.kill(now);
+        }
+    }
+}
+
+/// Blocks every other signal, so that a `kill` meant for all of a service cannot end the keeper before its server.
+/// The stream becomes readable when a child has ended.
+fn hear_only_sigchld() -> io::Result<UnixStream> {
+    extern "C" fn wake(_: c_int) {
+        // SAFETY: `write` is safe in a handler, and the descriptor is never closed.
+        unsafe { libc::write(WAKE_FD.load(Ordering::Relaxed), [0u8].as_ptr().cast(), 1) };
+    }
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    writer.set_nonblocking(true)?;
+    WAKE_FD.store(writer.into_raw_fd(), Ordering::Relaxed);
+    let mut blocked = all_signals();
+    // SAFETY: the handler is async-signal-safe, and the set is initialised.
+    unsafe {
+        libc::signal(libc::SIGCHLD, wake as extern "C" fn(c_int) as libc::sighandler_t);
+        libc::sigdelset(&mut blocked, libc::SIGCHLD);
+        libc::sigprocmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
+    }
+    Ok(reader)
+}

@@ -1,0 +1,128 @@
+//! The process table, from `/proc`.
+
+use super::group::open_pidfd;
+use crate::sys::{Pid, ProcessInfo, own_pid};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+
+pub(in crate::sys) fn all() -> Vec<Pid> {
+    numbered_entries("/proc")
+}
+
+fn numbered_entries(folder: &str) -> Vec<Pid> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub(in crate::sys) fn info(pid: Pid) -> Option<ProcessInfo> {
+    parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+}
+
+fn parse_stat(pid: Pid, stat: &[u8]) -> Option<ProcessInfo> {
+    // The name before it is the process's own choice, and may hold brackets and spaces.
+    let after_name = &stat[memchr::memrchr(b')', stat)? + 1..];
+    let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().collect();
+    let id = |index: usize| fields.get(index)?.parse::<Pid>().ok();
+    Some(ProcessInfo {
+        pid,
+        parent: id(1)?,
+        group: id(2)?,
+        session: id(3)?,
+        started: fields.get(19)?.parse().ok()?,
+        // A process whose first thread has ended shows as a zombie while the others run.
+        zombie: matches!(fields[0], "Z" | "X") && id(17)? <= 1,
+    })
+}
+
+pub(in crate::sys) fn owner(pid: Pid) -> Option<u32> {
+    fs::metadata(format!("/proc/{pid}")).ok().map(|folder| folder.uid())
+}
+
+pub(in crate::sys) fn arguments(pid: Pid) -> Vec<OsString> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let line = line.strip_suffix(b"\0").into_iter();
+    line.flat_map(|line| line.split(|&byte| byte == 0)).map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+pub(in crate::sys) fn resident_bytes(pid: Pid) -> Option<u64> {
+    let pages: u64 = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: takes no pointer.
+    Some(pages * u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok()?)
+}
+
+/// Finds the children of a process.
+pub(in crate::sys) struct Children {
+    /// Every process, on a kernel that is built without lists of children.
+    everyone: Option<Vec<ProcessInfo>>,
+}
+
+impl Children {
+    pub fn new() -> Self {
+        let has_lists = fs::exists("/proc/thread-self/children").unwrap_or(false);
+        Children { everyone: (!has_lists).then(|| all().into_iter().filter_map(info).collect()) }
+    }
+
+    pub fn of(&self, parent: Pid) -> Vec<Pid> {
+        if let Some(everyone) = &self.everyone {
+            return everyone.iter().filter(|found| found.parent == parent).map(|found| found.pid).collect();
+        }
+        let threads = numbered_entries(&format!("/proc/{parent}/task")).into_iter();
+        let lists: String = threads
+            .filter_map(|thread| fs::read_to_string(format!("/proc/{parent}/task/{thread}/children")).ok())
+            .collect();
+        lists.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+}
+
+/// Signals this very process, and nothing if its pid has passed to another.
+pub(in crate::sys) fn signal(target: &ProcessInfo, signal: libc::c_int) {
+    if target.pid <= 1 {
+        return;
+    }
+    // Opened before the check, so that it is known to mean the process that passed.
+    let pidfd = open_pidfd(target.pid);
+    let Some(now) = info(target.pid).filter(|now| now.started == target.started) else { return };
+    match pidfd {
+        // SAFETY: the one pointer may be null.
+        Ok(pidfd) => _ = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0usize, 0) },
+        // Our own child keeps its pid until we reap it. The others become ours as their parents end.
+        // SAFETY: takes no pointer.
+        Err(_) if now.parent == own_pid() => _ = unsafe { libc::kill(target.pid, signal) },
+        Err(_) => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let found = parse_stat(9, b"9 (a) Z 1 1 1 \xff) S 4 5 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 777 0 0\n").unwrap();
+        assert_eq!((found.parent, found.group, found.session, found.started, found.zombie), (4, 5, 6, 777, false));
+    }
+
+    #[test]
+    fn a_pid_that_has_passed_to_another_process_is_not_signalled() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let current = info(child.id() as Pid).unwrap();
+        signal(&ProcessInfo { started: current.started - 1, ..current }, libc::SIGKILL);
+        signal(&current, libc::SIGTERM);
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    }
+
+    #[test]
+    fn children_are_found_with_and_without_the_kernels_lists() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let scanned = Children { everyone: Some(all().into_iter().filter_map(info).collect()) };
+        let found = [Children::new(), scanned].map(|children| children.of(own_pid()).contains(&(child.id() as Pid)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(found, [true, true]);
+    }
+}

@@ -1,0 +1,101 @@
+//! The process table, from libproc.
+
+use crate::sys::{Pid, ProcessInfo, check};
+use libc::{c_int, c_void};
+use std::ffi::{OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+
+/// Above the kernel's limit on processes.
+const MOST_PROCESSES: usize = 32_768;
+
+fn list(fill: impl FnOnce(*mut c_void, c_int) -> c_int) -> Vec<Pid> {
+    let mut pids: Vec<Pid> = vec![0; MOST_PROCESSES];
+    let count = fill(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int);
+    pids.into_iter().take(count.max(0) as usize).filter(|&pid| pid > 0).collect()
+}
+
+pub(in crate::sys) fn all() -> Vec<Pid> {
+    // SAFETY: the size is that of the buffer.
+    list(|buffer, size| unsafe { libc::proc_listallpids(buffer, size) })
+}
+
+/// # Safety
+/// `T` is the structure that `flavor` fills.
+unsafe fn query<T>(pid: Pid, flavor: c_int) -> Option<T> {
+    let (mut value, size) = (MaybeUninit::<T>::uninit(), size_of::<T>() as c_int);
+    // SAFETY: the size is that of the value, which is read only if all of it was written.
+    unsafe {
+        (libc::proc_pidinfo(pid, flavor, 0, value.as_mut_ptr().cast(), size) == size).then(|| value.assume_init())
+    }
+}
+
+fn basics(pid: Pid) -> Option<libc::proc_bsdinfo> {
+    // SAFETY: the flavor fills this structure.
+    unsafe { query(pid, libc::PROC_PIDTBSDINFO) }
+}
+
+pub(in crate::sys) fn info(pid: Pid) -> Option<ProcessInfo> {
+    basics(pid).map(|found| ProcessInfo {
+        pid,
+        parent: found.pbi_ppid as Pid,
+        group: found.pbi_pgid as Pid,
+        // SAFETY: takes no pointer.
+        session: unsafe { libc::getsid(pid) },
+        started: found.pbi_start_tvsec * 1_000_000 + found.pbi_start_tvusec,
+        zombie: found.pbi_status == libc::SZOMB,
+    })
+}
+
+pub(in crate::sys) fn owner(pid: Pid) -> Option<u32> {
+    basics(pid).map(|found| found.pbi_uid)
+}
+
+pub(in crate::sys) fn resident_bytes(pid: Pid) -> Option<u64> {
+    // SAFETY: the flavor fills this structure.
+    unsafe { query::<libc::proc_taskinfo>(pid, libc::PROC_PIDTASKINFO) }.map(|task| task.pti_resident_size)
+}
+
+pub(in crate::sys) fn arguments(pid: Pid) -> Vec<OsString> {
+    // The block holds their count, the executable's path, padding and then the arguments.
+    let block = argument_block(pid).unwrap_or_default();
+    let Some((count, rest)) = block.split_first_chunk() else { return Vec::new() };
+    let words = rest.split(|&byte| byte == 0).skip(1).skip_while(|word| word.is_empty());
+    words.take(c_int::from_ne_bytes(*count).max(0) as usize).map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+fn argument_block(pid: Pid) -> Option<Vec<u8>> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
+    let mut size = 0;
+    // SAFETY: with no buffer, it only writes the size.
+    check(unsafe { libc::sysctl(name.as_mut_ptr(), 3, ptr::null_mut(), &mut size, ptr::null_mut(), 0) }).ok()?;
+    let mut block = vec![0u8; size];
+    // SAFETY: the size is that of the buffer.
+    check(unsafe { libc::sysctl(name.as_mut_ptr(), 3, block.as_mut_ptr().cast(), &mut size, ptr::null_mut(), 0) })
+        .ok()?;
+    block.truncate(size);
+    Some(block)
+}
+
+/// Finds the children of a process.
+pub(in crate::sys) struct Children;
+
+impl Children {
+    pub fn new() -> Self {
+        Children
+    }
+
+    pub fn of(&self, parent: Pid) -> Vec<Pid> {
+        // SAFETY: the size is that of the buffer.
+        list(|buffer, size| unsafe { libc::proc_listchildpids(parent, buffer, size) })
+    }
+}
+
+/// Signals this very process, unless its pid has passed to another.
+pub(in crate::sys) fn signal(target: &ProcessInfo, signal: c_int) {
+    if target.pid > 1 && info(target.pid).is_some_and(|now| now.started == target.started) {
+        // SAFETY: takes no pointer.
+        unsafe { libc::kill(target.pid, signal) };
+    }
+}

@@ -1,0 +1,175 @@
+//! The process's own stdin, stdout and stderr, made non-blocking without touching what the parent shares.
+//!
+//! `O_NONBLOCK` belongs to the open file description, so setting it would reach the shell and every other holder, and
+//! would outlive a crash.
+
+use super::{PollFd, fcntl, net, os, own, pipe, poll};
+use std::fs::File;
+use std::io::{self, IoSlice, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
+
+/// Never blocks on its peer, and never raises SIGPIPE.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    /// A duplicate of the inherited descriptor. It is the one to poll: a reopened FIFO may never report a hang-up.
+    inherited: OwnedFd,
+    access: Access,
+}
+
+#[derive(Debug)]
+enum Access {
+    /// A file, or a device such as /dev/null.
+    AlwaysReady,
+    /// Each call says that it must not wait.
+    Socket,
+    /// A pipe or terminal, through a non-blocking description of our own.
+    Reopened(OwnedFd),
+    /// A pipe or terminal that cannot be opened again. Each call follows a poll, and a write is one that surely fits.
+    Polled,
+}
+
+impl Stream {
+    pub fn stdin() -> io::Result<Self> {
+        Self::new(io::stdin().as_fd(), false)
+    }
+
+    pub fn stdout() -> io::Result<Self> {
+        Self::new(io::stdout().as_fd(), true)
+    }
+
+    pub fn stderr() -> io::Result<Self> {
+        Self::new(io::stderr().as_fd(), true)
+    }
+
+    fn new(fd: BorrowedFd<'_>, write: bool) -> io::Result<Self> {
+        // SAFETY: the command returns a new descriptor.
+        let file = File::from(unsafe { own(fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)?) }?);
+        let kind = file.metadata()?.file_type();
+        let access = if kind.is_socket() && os::SEND_CAN_DECLINE_TO_WAIT {
+            Access::Socket
+        } else if kind.is_socket() || kind.is_fifo() || file.is_terminal() {
+            os::reopen_nonblocking(fd, write).map_or(Access::Polled, Access::Reopened)
+        } else {
+            Access::AlwaysReady
+        };
+        Ok(Stream { inherited: file.into(), access })
+    }
+
+    /// False for what is always ready, which a poller refuses.
+    pub fn is_pollable(&self) -> bool {
+        !matches!(self.access, Access::AlwaysReady)
+    }
+
+    fn require_ready(&self, write: bool) -> io::Result<()> {
+        match poll(&mut [PollFd::new(self.as_fd(), !write, write)], Some(Duration::ZERO))? {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Read for &Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &self.access {
+            Access::AlwaysReady => pipe::read(self.as_fd(), buffer),
+            Access::Socket => net::receive(self.as_fd(), buffer),
+            Access::Reopened(fd) => pipe::read(fd.as_fd(), buffer),
+            Access::Polled => self.require_ready(false).and_then(|()| pipe::read(self.as_fd(), buffer)),
+        }
+    }
+}
+
+/// A short write does not mean that the next would block.
+impl Write for &Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        match &self.access {
+            Access::AlwaysReady => pipe::write_pipe(self.as_fd(), slices),
+            Access::Socket => net::send(self.as_fd(), slices, false),
+            Access::Reopened(fd) => pipe::write_pipe(fd.as_fd(), slices),
+            Access::Polled => {
+                let Some(first) = slices.iter().find(|slice| !slice.is_empty()) else { return Ok(0) };
+                self.require_ready(true)?;
+                pipe::write_pipe(self.as_fd(), &[IoSlice::new(&first[..first.len().min(libc::PIPE_BUF)])])
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(buffer)
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        (&*self).write_vectored(slices)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inherited.as_fd()
+    }
+}
+
+impl AsRawFd for Stream {
+    fn as_raw_fd(&self) -> RawFd {
+        self.inherited.as_raw_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::net::UnixStream;
+
+    fn fills_without_blocking(mut stream: Stream) {
+        let error = loop {
+            if let Err(error) = stream.write(&[0; 10_000]) {
+                break error;
+            }
+        };
+        assert_eq!(error.kind(), io::ErrorKind::WouldBlock);
+        assert_eq!(fcntl(stream.as_fd(), libc::F_GETFL, 0).unwrap() & libc::O_NONBLOCK, 0);
+    }
+
+    #[test]
+    fn a_full_stream_does_not_block_and_stays_blocking_for_others() {
+        let (_reader, writer) = io::pipe().unwrap();
+        fills_without_blocking(Stream::new(writer.as_fd(), true).unwrap());
+        let (_reader, writer) = io::pipe().unwrap();
+        fills_without_blocking(Stream { inherited: writer.into(), access: Access::Polled });
+        let (_reader, writer) = UnixStream::pair().unwrap();
+        fills_without_blocking(Stream::new(writer.as_fd(), true).unwrap());
+    }
+
+    #[test]
+    fn an_empty_stream_does_not_block() {
+        let (pipe, _writer) = io::pipe().unwrap();
+        let (socket, _peer) = UnixStream::pair().unwrap();
+        let reopened = Stream::new(pipe.as_fd(), false).unwrap();
+        let polled = Stream { inherited: pipe.into(), access: Access::Polled };
+        for mut stream in [reopened, polled, Stream::new(socket.as_fd(), false).unwrap()] {
+            assert_eq!(stream.read(&mut [0; 8]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        }
+    }
+}

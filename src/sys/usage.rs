@@ -1,0 +1,70 @@
+//! What this process and others use, for status reports.
+
+use super::os::process;
+use super::{Pid, ProcessInfo, daemon, keeper, own_pid, uid};
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
+    process::resident_bytes(Pid::try_from(pid).ok()?)
+}
+
+/// Pages that the processes share count once for each.
+pub(crate) fn tree_resident_bytes(root_pid: u32) -> Option<u64> {
+    let root = process::info(Pid::try_from(root_pid).ok()?)?;
+    let below = descendants(root, |found| !daemon::is_daemon(found.pid));
+    let others: u64 = below.iter().filter_map(|found| process::resident_bytes(found.pid)).sum();
+    Some(process::resident_bytes(root.pid)? + others)
+}
+
+/// False for a zombie.
+pub(crate) fn is_running(pid: u32) -> bool {
+    Pid::try_from(pid).ok().and_then(process::info).is_some_and(|found| !found.zombie)
+}
+
+pub(crate) fn open_descriptors() -> Option<usize> {
+    // One of them is the listing's own.
+    Some(std::fs::read_dir(super::os::OWN_DESCRIPTORS).ok()?.count().saturating_sub(1))
+}
+
+/// User and system time together.
+pub(crate) fn cpu_time() -> Option<Duration> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: writes one `timespec`.
+    super::check(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }).ok()?;
+    Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+/// This user's other mcploop processes that are daemons or run one of `subcommands`. Servers under a keeper belong to
+/// their gateway, and do not count.
+pub(crate) fn other_instances(subcommands: &[&str]) -> Vec<u32> {
+    let is_instance = |pid| {
+        let arguments = process::arguments(pid);
+        let Some((program, rest)) = arguments.split_first() else { return false };
+        let mut own_arguments = rest.iter().take_while(|argument| *argument != "--");
+        let serves = Path::new(program).file_name().is_some_and(|name| name == env!("CARGO_PKG_NAME"))
+            && own_arguments.any(|argument| subcommands.iter().any(|name| argument == name))
+            && process::info(pid).is_some_and(|found| !keeper::is_keeper(found.parent));
+        serves || program == daemon::NAME
+    };
+    let others = process::all().into_iter().filter(|&pid| pid != own_pid() && process::owner(pid) == Some(uid()));
+    others.filter(|&pid| is_instance(pid)).map(|pid| pid as u32).collect()
+}
+
+/// The processes below `root`, parents first, without those that `follow` refuses and all below them.
+pub(super) fn descendants(root: ProcessInfo, follow: impl Fn(&ProcessInfo) -> bool) -> Vec<ProcessInfo> {
+    let children = process::Children::new();
+    let mut found = vec![root];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        next += 1;
+        let mut below: Vec<_> = children.of(parent.pid).into_iter().filter_map(process::info).collect();
+        // Any of these pids may have passed to a stranger in the meantime, the parent's too.
+        below.retain(|child| (child.parent == parent.pid || child.parent == root.pid) && follow(child));
+        below.retain(|child| !found.iter().any(|known| known.pid == child.pid));
+        if !below.is_empty() && process::info(parent.pid).is_none_or(|now| now.started == parent.started) {
+            found.append(&mut below);
+        }
+    }
+    found.split_off(1)
+}
