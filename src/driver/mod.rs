@@ -1,16 +1,40 @@
 //! Performs what the engine decides: owns the poller, the sockets, the pipes and the processes.
+//!
+//! Events only set bits and queue their source. `turn` serves that queue, `transfer` moves bytes, `listener` takes
+//! connections, `process` looks after children, and `close` ends connections.
 
-use crate::engine::seam::Notice;
-use crate::engine::{CallId, Engine, PeerId};
+mod close;
+mod endpoint;
+mod listener;
+mod process;
+mod token;
+mod transfer;
+mod turn;
+
+pub(crate) use close::Closed;
+
+use crate::base::timers::{TimerKey, Timers};
+use crate::engine::seam::{ClientKind, Notice};
+use crate::engine::{CallId, Engine, LinkId, PeerId};
+use crate::sys::{self, Stream};
+use endpoint::{Endpoint, Endpoints, Io, Stdio};
+use listener::Listener;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll};
+use process::Processes;
+use std::collections::VecDeque;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use token::Source;
 
-/// Proof that every connection is closed. Only the close can make one.
-pub(crate) struct Closed(());
+/// One read. Small enough to stay in the cache, and for one peer's share of a turn to stay near 50 µs.
+const READ_BYTES: usize = 64 * 1024;
+/// Events taken in one poll. The rest wait in the kernel.
+const EVENTS: usize = 512;
 
 /// The callbacks' side of a turn. All of it runs on the loop's thread.
 pub(crate) trait Host {
@@ -29,57 +53,140 @@ pub(crate) trait Host {
     fn release(&mut self, closed: Closed);
 }
 
-pub(crate) struct Driver {
-    pub engine: Engine,
+/// Something that has work to do.
+#[derive(Clone, Copy)]
+enum Task {
+    Listener(usize),
+    Peer(PeerId),
+    Process(LinkId),
 }
 
-#[allow(unused_variables)]
+pub(crate) struct Driver {
+    pub engine: Engine,
+    poll: Poll,
+    events: Events,
+    external: u32,
+    listeners: Vec<Listener>,
+    endpoints: Endpoints,
+    processes: Processes,
+    /// Served round-robin, each at most once in a turn.
+    runnable: VecDeque<Task>,
+    /// Clients with output. They are written to as soon as the input that caused it has been dealt with.
+    dirty_clients: VecDeque<PeerId>,
+    /// Children with input waiting. They are written to when the turn ends, so that many calls share a write.
+    dirty_children: VecDeque<PeerId>,
+    /// For what no event will announce.
+    retries: Timers<Task>,
+    stdio_retry: Option<TimerKey>,
+    /// The stdio client, until the host has been told of it.
+    unannounced: Option<PeerId>,
+    buffer: Box<[u8]>,
+    now: Instant,
+    /// When this turn's budget is used up.
+    turn_ends: Option<Instant>,
+    closed: bool,
+    finished: bool,
+}
+
 impl Driver {
     /// `keeper` is an executable that runs `sys::keeper::run_if_asked`, such as the `mcploop` binary.
     pub fn new(engine: Engine, keeper: Option<PathBuf>) -> io::Result<Self> {
-        todo!()
+        Ok(Driver {
+            processes: Processes::new(keeper, engine.settings().limits.stop_timeout),
+            engine,
+            poll: Poll::new()?,
+            events: Events::with_capacity(EVENTS),
+            external: 0,
+            listeners: Vec::new(),
+            endpoints: Endpoints::default(),
+            runnable: VecDeque::new(),
+            dirty_clients: VecDeque::new(),
+            dirty_children: VecDeque::new(),
+            retries: Timers::default(),
+            stdio_retry: None,
+            unannounced: None,
+            buffer: vec![0; READ_BYTES].into(),
+            now: Instant::now(),
+            turn_ends: None,
+            closed: false,
+            finished: false,
+        })
     }
+
     pub fn add_listener(&mut self, listener: TcpListener) -> io::Result<()> {
-        todo!()
+        sys::prepare_listener(listener.as_fd())?;
+        self.listen(listener.into(), ClientKind::Http)
     }
+
     /// Connections from any other user are refused.
     pub fn add_control_listener(&mut self, listener: UnixListener) -> io::Result<()> {
-        todo!()
+        listener.set_nonblocking(true)?;
+        self.listen(listener.into(), ClientKind::Control)
     }
+
     /// Serves one client on the process's stdin and stdout, whatever they are.
     pub fn add_stdio(&mut self) -> io::Result<()> {
-        todo!()
+        let (input, output) = (Stream::stdin()?, Stream::stdout()?);
+        let peer = self.engine.accept(ClientKind::Stdio);
+        let watch = |stream: &Stream, source: Source, interest| {
+            stream.is_pollable() && register(&self.poll, stream.as_fd(), source.token_for(peer), interest).is_ok()
+        };
+        let input_watched = watch(&input, Source::Peer, Interest::READABLE);
+        // From the start, since that is how a hang-up shows without a write.
+        let output_watched = watch(&output, Source::Stdout, Interest::WRITABLE);
+        let stdio = Stdio { input, output, input_watched, output_watched };
+        self.endpoints.insert(Endpoint::new(peer, Io::Stdio(Box::new(stdio))));
+        self.unannounced = Some(peer);
+        self.schedule(peer);
+        Ok(())
     }
+
     /// Call at most once. Waking it ends the poll's wait.
     pub fn waker(&self) -> io::Result<mio::Waker> {
-        todo!()
+        mio::Waker::new(self.registry(), Source::Waker.token(0))
     }
+
     /// For sources of the caller's own, under `external_token`.
     pub fn registry(&self) -> &mio::Registry {
-        todo!()
+        self.poll.registry()
     }
+
     /// `number` is below 32.
     pub fn external_token(number: u32) -> mio::Token {
-        todo!()
+        Source::External.token(number.into())
     }
+
     /// A bit for each external token that had an event since the last call.
     pub fn take_external(&mut self) -> u32 {
-        todo!()
+        std::mem::take(&mut self.external)
     }
+
     /// Readable when a turn has something to do.
     pub fn as_fd(&self) -> BorrowedFd<'_> {
-        todo!()
+        self.registry().as_fd()
     }
+
     /// How long the next poll may wait: zero if work is left over, `None` for ever.
     pub fn timeout(&self, host: &dyn Host) -> Option<Duration> {
-        todo!()
+        let queued = self.runnable.len() + self.dirty_clients.len() + self.dirty_children.len();
+        if queued > 0 || self.processes.has_waiting() || self.engine.has_actions() || host.has_work() {
+            return Some(Duration::ZERO);
+        }
+        earliest(self.engine.poll_timeout(), self.retries.next_deadline())
+            .map(|at| at.saturating_duration_since(Instant::now()))
     }
-    /// One turn. Waits for at most `max_wait`, then works until `budget` is used up or nothing is runnable.
-    pub fn turn(&mut self, host: &mut dyn Host, max_wait: Option<Duration>, budget: Duration) -> io::Result<()> {
-        todo!()
-    }
+
     /// Whether `Action::Finished` has come.
     pub fn is_finished(&self) -> bool {
-        todo!()
+        self.finished
     }
+}
+
+fn register(poll: &Poll, fd: BorrowedFd<'_>, token: mio::Token, interest: Interest) -> io::Result<()> {
+    poll.registry().register(&mut SourceFd(&fd.as_raw_fd()), token, interest)
+}
+
+/// `None` stands for never.
+fn earliest<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.into_iter().chain(other).min()
 }

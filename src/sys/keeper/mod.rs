@@ -65,7 +65,7 @@ fn run() -> io::Result<()> {
     // SAFETY: takes no pointer, and fails if the descriptor is not open.
     super::check(unsafe { libc::fcntl(CHANNEL_FD, libc::F_SETFD, libc::FD_CLOEXEC) })?;
     // SAFETY: it is open, and was passed for the keeper to own.
-    let mut channel = Channel::new(unsafe { own(CHANNEL_FD) }?);
+    let channel = Channel::new(unsafe { own(CHANNEL_FD) }?);
     for fd in descriptors_from(CHANNEL_FD + 1) {
         // SAFETY: this process has opened nothing yet, so nothing owns it.
         unsafe { libc::close(fd) };

@@ -1,0 +1,91 @@
+//! Closing one peer, and closing every client in one iteration.
+
+use super::endpoint::{Io, Watched};
+use super::transfer::Written;
+use super::{Driver, Host};
+use crate::engine::PeerId;
+use crate::sys;
+use mio::unix::SourceFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+/// As many as Linux lets wait on a listener by default. The bound is for clients that keep coming.
+const MOST_WAITING_CONNECTIONS: usize = 4096;
+/// Polls at the close: enough for an event from each of 131,072 connections, and a bound if they never fall silent.
+const MOST_LAST_POLLS: usize = 256;
+
+/// Proof that every connection is closed. Only the close can make one.
+pub(crate) struct Closed(());
+
+impl Driver {
+    pub(super) fn close(&mut self, host: &mut dyn Host, peer: PeerId) {
+        self.close_descriptor(host, peer);
+        self.engine.handle_closed(peer);
+    }
+
+    /// The poller forgets a descriptor when it closes. If a fork of the host holds it, its events miss their lookup.
+    fn close_descriptor(&mut self, host: &mut dyn Host, peer: PeerId) {
+        let Some(endpoint) = self.endpoints.remove(peer) else { return };
+        let host_knows = matches!(endpoint.io, Io::Http(_) | Io::Stdio(_));
+        match endpoint.io {
+            Io::Http(socket) | Io::Control(socket) if endpoint.readable && !endpoint.failed => {
+                sys::close_gently(socket, &mut self.buffer);
+            }
+            Io::Http(fd) | Io::Control(fd) | Io::ToChild(fd) | Io::FromChild(fd) => drop(fd),
+            Io::Stdio(stdio) => {
+                self.retries.clear(&mut self.stdio_retry);
+                // These are duplicates, which the poller would go on watching.
+                for stream in [stdio.input, stdio.output] {
+                    let _ = self.poll.registry().deregister(&mut SourceFd(&stream.as_raw_fd()));
+                }
+            }
+        }
+        if host_knows {
+            host.closed(peer);
+        }
+    }
+
+    pub(super) fn close_all(&mut self, host: &mut dyn Host) {
+        // No budget may split the close, the children's stdin included.
+        self.turn_ends = None;
+        self.closed = true;
+        self.close_listeners();
+        self.cancel_spawns();
+        // One poll tells which sockets hold unread input. Asking each would cost a system call for every idle one.
+        for _ in 0..MOST_LAST_POLLS {
+            if !self.poll_events(Some(Duration::ZERO)).unwrap_or(false) {
+                break;
+            }
+        }
+        for peer in self.endpoints.clients() {
+            self.write_last(peer);
+            self.close_descriptor(host, peer);
+        }
+        self.dirty_clients.clear();
+        host.release(Closed(()));
+        self.read_clock();
+        self.engine.handle_all_closed();
+    }
+
+    /// Closing a listener resets the connections that wait in it, so they are taken and given an EOF first.
+    fn close_listeners(&mut self) {
+        for mut listener in std::mem::take(&mut self.listeners) {
+            self.retries.clear(&mut listener.retry);
+            for (socket, _) in (0..MOST_WAITING_CONNECTIONS).map_while(|_| sys::accept(listener.socket.as_fd()).ok()) {
+                sys::close_gently(socket, &mut self.buffer);
+            }
+            // systemd may hold the socket too, and then the poller would go on watching it.
+            let _ = self.poll.registry().deregister(&mut SourceFd(&listener.socket.as_raw_fd()));
+        }
+    }
+
+    /// Writes as much as the kernel takes at once.
+    fn write_last(&mut self, peer: PeerId) {
+        let has_output = self.engine.output(peer).is_some_and(|output| !output.is_empty());
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        // Input may have come unseen, or may come before the close, and this client has a reply to lose.
+        endpoint.readable |= has_output || endpoint.watched == Watched::Nothing;
+        endpoint.writable = true;
+        while has_output && self.write(peer, true) == Written::Some {}
+    }
+}

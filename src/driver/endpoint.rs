@@ -1,0 +1,184 @@
+//! The descriptor behind each peer, and what the kernel has said of it.
+
+use super::token::{self, Source};
+use crate::engine::PeerId;
+use crate::sys::{self, Stream};
+use mio::event::Event;
+use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+pub(super) enum Io {
+    Http(OwnedFd),
+    Control(OwnedFd),
+    Stdio(Box<Stdio>),
+    ToChild(OwnedFd),
+    FromChild(OwnedFd),
+}
+
+pub(super) struct Stdio {
+    pub input: Stream,
+    pub output: Stream,
+    /// Whether the poller took it.
+    pub input_watched: bool,
+    pub output_watched: bool,
+}
+
+/// What the poller watches a socket for. Most never need more than input, and some end before they need that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Watched {
+    Nothing,
+    Input,
+    InputAndRoom,
+}
+
+pub(super) struct Endpoint {
+    pub peer: PeerId,
+    pub io: Io,
+    pub watched: Watched,
+
+    /// A read or write may get somewhere. An event sets these, and only a system call clears them.
+    pub readable: bool,
+    pub writable: bool,
+    /// An EOF waits behind the input, so a short read is not the last.
+    pub input_ends: bool,
+    /// Nothing more can be written.
+    pub hung_up: bool,
+    pub failed: bool,
+
+    pub read_eof: bool,
+    pub shut_write: bool,
+    /// The engine has input waiting.
+    pub resume: bool,
+    /// The last write left output behind.
+    pub backlog: bool,
+    /// Whether it is in the queue of runnable tasks, and in one of dirty peers.
+    pub queued: bool,
+    pub dirty: bool,
+    pub grown: bool,
+}
+
+impl Endpoint {
+    pub fn new(peer: PeerId, io: Io) -> Self {
+        Endpoint {
+            peer,
+            readable: !matches!(io, Io::ToChild(_) | Io::FromChild(_)),
+            io,
+            watched: Watched::Nothing,
+            writable: true,
+            input_ends: false,
+            hung_up: false,
+            failed: false,
+            read_eof: false,
+            shut_write: false,
+            resume: false,
+            backlog: false,
+            queued: false,
+            dirty: false,
+            grown: false,
+        }
+    }
+
+    pub fn is_client(&self) -> bool {
+        !matches!(self.io, Io::ToChild(_) | Io::FromChild(_))
+    }
+
+    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
+        match &self.io {
+            Io::Http(socket) | Io::Control(socket) => Some(socket.as_fd()),
+            Io::Stdio(_) | Io::ToChild(_) | Io::FromChild(_) => None,
+        }
+    }
+
+    /// Whether a read or write that falls short proves that the next would block. A terminal gives a line at a time.
+    pub fn short_means_blocked(&self) -> bool {
+        !matches!(self.io, Io::Stdio(_))
+    }
+
+    #[inline]
+    pub fn note(&mut self, source: Source, event: &Event) {
+        let ended = event.is_write_closed() || event.is_error();
+        match (&self.io, source) {
+            (Io::Stdio(_), Source::Stdout) | (Io::ToChild(_), _) => {
+                self.writable = true;
+                self.failed |= ended;
+            }
+            // The end of an input says nothing of any output, and a read finds it.
+            (Io::Stdio(_) | Io::FromChild(_), _) => {
+                self.readable = true;
+                self.input_ends |= ended || event.is_read_closed();
+            }
+            (Io::Http(_) | Io::Control(_), _) => {
+                self.input_ends |= ended || event.is_read_closed();
+                self.readable |= event.is_readable() || self.input_ends;
+                self.writable |= event.is_writable() || ended;
+                self.hung_up |= ended;
+                self.failed |= event.is_error();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &self.io {
+            Io::Http(socket) | Io::Control(socket) => sys::receive(socket.as_fd(), buffer),
+            Io::FromChild(pipe) | Io::ToChild(pipe) => sys::read(pipe.as_fd(), buffer),
+            // A terminal that has hung up gives an error. The requests so far are still answered, if stdout lives.
+            Io::Stdio(stdio) => match (&stdio.input).read(buffer) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => Ok(0),
+                result => result,
+            },
+        }
+    }
+
+    /// `closing` promises that the write side is shut next.
+    #[inline]
+    pub fn write(&self, slices: &[IoSlice<'_>], closing: bool) -> io::Result<usize> {
+        match &self.io {
+            Io::Http(socket) => sys::send(socket.as_fd(), slices, closing),
+            Io::Control(socket) => sys::send(socket.as_fd(), slices, false),
+            Io::ToChild(pipe) | Io::FromChild(pipe) => sys::write_pipe(pipe.as_fd(), slices),
+            Io::Stdio(stdio) => (&stdio.output).write_vectored(slices),
+        }
+    }
+}
+
+/// Lies beside the engine's table of peers, under the same ids.
+#[derive(Default)]
+pub(super) struct Endpoints {
+    slots: Vec<Option<Endpoint>>,
+    /// How many pipes have been enlarged.
+    pub grown: usize,
+}
+
+impl Endpoints {
+    pub fn insert(&mut self, endpoint: Endpoint) {
+        let index = endpoint.peer.index();
+        if index >= self.slots.len() {
+            self.slots.resize_with(index + 1, || None);
+        }
+        self.slots[index] = Some(endpoint);
+    }
+
+    #[inline]
+    pub fn get(&mut self, peer: PeerId) -> Option<&mut Endpoint> {
+        self.slots.get_mut(peer.index())?.as_mut().filter(|endpoint| endpoint.peer == peer)
+    }
+
+    /// `None` for an event from a descriptor that has been closed since.
+    #[inline]
+    pub fn for_event(&mut self, event: &Event) -> Option<&mut Endpoint> {
+        let (source, number) = Source::of(event.token());
+        let endpoint = self.slots.get_mut(token::index(number))?.as_mut()?;
+        (source.token_for(endpoint.peer) == event.token()).then_some(endpoint)
+    }
+
+    pub fn remove(&mut self, peer: PeerId) -> Option<Endpoint> {
+        let endpoint = self.slots.get_mut(peer.index())?.take_if(|endpoint| endpoint.peer == peer)?;
+        self.grown -= usize::from(endpoint.grown);
+        Some(endpoint)
+    }
+
+    pub fn clients(&self) -> Vec<PeerId> {
+        self.slots.iter().flatten().filter(|endpoint| endpoint.is_client()).map(|endpoint| endpoint.peer).collect()
+    }
+}

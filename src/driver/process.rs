@@ -1,0 +1,168 @@
+//! Starts children, passes on signals, and reports what becomes of them.
+
+use super::endpoint::{Endpoint, Io};
+use super::token::{self, Source};
+use super::{Driver, Host, Task, register};
+use crate::base::settings::ServerSpec;
+use crate::base::timers::TimerKey;
+use crate::engine::seam::{AfterFlush, ProcessEvent};
+use crate::engine::{LinkId, PeerId};
+use crate::sys::{self, Child, Pipes};
+use mio::Interest;
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const CANCELLED: &str = "it was stopped before it had started";
+
+pub(super) struct Processes {
+    keeper: Option<PathBuf>,
+    /// What the children have been told, for the day that they must go without us.
+    stop_timeout: Duration,
+    waiting: VecDeque<Spawn>,
+    /// By the index of their link.
+    running: BTreeMap<usize, Process>,
+}
+
+struct Spawn {
+    link: LinkId,
+    spec: Arc<ServerSpec>,
+    /// Stdin, stdout and stderr.
+    peers: [PeerId; 3],
+}
+
+struct Process {
+    link: LinkId,
+    child: Child,
+    peers: [PeerId; 3],
+    retry: Option<TimerKey>,
+}
+
+impl Processes {
+    pub fn new(keeper: Option<PathBuf>, stop_timeout: Duration) -> Self {
+        Processes { keeper, stop_timeout, waiting: VecDeque::new(), running: BTreeMap::new() }
+    }
+
+    pub fn queue_spawn(&mut self, link: LinkId, spec: Arc<ServerSpec>, peers: [PeerId; 3]) {
+        self.waiting.push_back(Spawn { link, spec, peers });
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// A stale event may name a newer process, which then finds that it has nothing to report.
+    pub fn link_for(&self, token_number: usize) -> Option<LinkId> {
+        self.running.get(&token::index(token_number)).map(|process| process.link)
+    }
+
+    fn get(&mut self, link: LinkId) -> Option<&mut Process> {
+        self.running.get_mut(&link.index()).filter(|process| process.link == link)
+    }
+}
+
+impl Driver {
+    /// Starts at most one child, since that takes longer than most whole turns.
+    pub(super) fn tend_processes(&mut self, host: &mut dyn Host) {
+        let stop_timeout = self.engine.settings().limits.stop_timeout;
+        if std::mem::replace(&mut self.processes.stop_timeout, stop_timeout) != stop_timeout {
+            self.processes.running.values_mut().for_each(|process| process.child.set_stop_timeout(stop_timeout));
+        }
+        let Some(spawn) = self.processes.waiting.pop_front() else { return };
+        let stdin = spawn.peers[0];
+        let has_input = self.engine.output(stdin).map(|output| !output.is_empty());
+        let is_wanted = has_input.is_some_and(|has| has || self.engine.after_flush(stdin) == AfterFlush::Keep);
+        if self.closed || !is_wanted {
+            return self.fail_spawn(&spawn, CANCELLED.into());
+        }
+        match Child::spawn(&spawn.spec, stop_timeout, self.processes.keeper.as_deref()) {
+            Ok((child, pipes)) => self.adopt(host, &spawn, child, pipes),
+            Err(cause) => self.fail_spawn(&spawn, cause),
+        }
+    }
+
+    fn adopt(&mut self, host: &mut dyn Host, spawn: &Spawn, mut child: Child, pipes: Pipes) {
+        let &Spawn { link, peers, .. } = spawn;
+        let token = Source::Process.token_for(link);
+        let child_watched = child.register(|fd| register(&self.poll, fd, token, Interest::READABLE));
+        let mut process = Process { link, child, peers, retry: None };
+        if let Err(error) = child_watched.and_then(|()| self.add_pipes(peers, pipes)) {
+            log::warn!("killing server {:?}, which cannot be watched: {error}", spawn.spec.name);
+            // That also sets a deadline, so its end is found without any event.
+            process.child.kill(self.now);
+        }
+        self.processes.running.insert(link.index(), process);
+        self.read_clock();
+        self.advance_process(host, link);
+        // The engine may have asked for a flush before there was a pipe.
+        self.mark_dirty(peers[0]);
+    }
+
+    fn add_pipes(&mut self, [stdin, stdout, stderr]: [PeerId; 3], pipes: Pipes) -> io::Result<()> {
+        register(&self.poll, pipes.stdin.as_fd(), Source::Peer.token_for(stdin), Interest::WRITABLE)?;
+        self.endpoints.insert(Endpoint::new(stdin, Io::ToChild(pipes.stdin)));
+        for (peer, pipe) in [(stdout, pipes.stdout), (stderr, pipes.stderr)] {
+            register(&self.poll, pipe.as_fd(), Source::Peer.token_for(peer), Interest::READABLE)?;
+            self.endpoints.insert(Endpoint::new(peer, Io::FromChild(pipe)));
+        }
+        Ok(())
+    }
+
+    fn fail_spawn(&mut self, spawn: &Spawn, cause: String) {
+        self.engine.handle_process(spawn.link, ProcessEvent::Failed(cause));
+        spawn.peers.into_iter().for_each(|peer| self.engine.handle_closed(peer));
+        self.engine.handle_process(spawn.link, ProcessEvent::Gone);
+    }
+
+    pub(super) fn cancel_spawns(&mut self) {
+        while let Some(spawn) = self.processes.waiting.pop_front() {
+            self.fail_spawn(&spawn, CANCELLED.into());
+        }
+    }
+
+    pub(super) fn signal_process(&mut self, host: &mut dyn Host, link: LinkId, signal: fn(&mut Child, Instant)) {
+        if let Some(process) = self.processes.get(link) {
+            signal(&mut process.child, self.now);
+            self.advance_process(host, link);
+        } else if let Some(position) = self.processes.waiting.iter().position(|spawn| spawn.link == link)
+            && let Some(spawn) = self.processes.waiting.remove(position)
+        {
+            self.fail_spawn(&spawn, CANCELLED.into());
+        }
+    }
+
+    pub(super) fn advance_process(&mut self, host: &mut dyn Host, link: LinkId) {
+        while let Some(process) = self.processes.get(link) {
+            self.retries.clear(&mut process.retry);
+            let Some(event) = process.child.advance(self.now) else {
+                if let Some(at) = process.child.deadline() {
+                    self.retries.set(&mut process.retry, at, Task::Process(link));
+                }
+                return;
+            };
+            let peers = process.peers;
+            if !matches!(event, ProcessEvent::Started { .. }) {
+                peers[1..].iter().for_each(|&peer| self.drain(host, peer));
+            }
+            if event == ProcessEvent::Gone {
+                self.processes.running.remove(&link.index());
+                peers.into_iter().for_each(|peer| self.close(host, peer));
+            }
+            self.engine.handle_process(link, event);
+        }
+    }
+
+    /// Hands over what a pipe holds now, and its EOF if that is next. A grandchild may go on writing for ever.
+    fn drain(&mut self, host: &mut dyn Host, peer: PeerId) {
+        let Some(Io::FromChild(pipe)) = self.endpoints.get(peer).map(|endpoint| &endpoint.io) else { return };
+        let mut left = Some(sys::unread_bytes(pipe.as_fd()));
+        while let Some(expected) = left
+            && let count @ 1.. = self.read(host, peer)
+        {
+            left = expected.checked_sub(count);
+        }
+    }
+}

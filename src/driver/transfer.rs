@@ -1,0 +1,221 @@
+//! Moves bytes between descriptors and the engine: one bounded read and one bounded write at a time for each peer.
+
+use super::endpoint::{Io, Watched};
+use super::token::Source;
+use super::{Driver, Host, Task, register};
+use crate::base::outbuf::OutBuf;
+use crate::engine::PeerId;
+use crate::engine::seam::AfterFlush;
+use crate::sys;
+use mio::Interest;
+use mio::unix::SourceFd;
+use std::io::{ErrorKind, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+/// One write. Copying this much takes tens of microseconds.
+const WRITE_BYTES: usize = 256 * 1024;
+/// The pieces of one write. A large message is a few, and small ones lie together.
+const WRITE_SLICES: usize = 16;
+/// Enlarged pipes count against a quota of 64 MiB for each user, past which all their new pipes are tiny.
+const MOST_GROWN_PIPES: usize = 16;
+/// For a terminal that the poller refuses.
+const UNWATCHED_RETRY: Duration = Duration::from_millis(10);
+
+/// How a write went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Written {
+    /// Nothing is left. `corked` if the last packet waits for the FIN.
+    All {
+        corked: bool,
+    },
+    Some,
+    Blocked,
+    Failed,
+}
+
+impl Driver {
+    /// Does what this peer's readiness allows and the engine wants.
+    pub(super) fn serve(&mut self, host: &mut dyn Host, peer: PeerId) {
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        endpoint.queued = false;
+        let resume = std::mem::take(&mut endpoint.resume);
+        if endpoint.backlog && endpoint.writable {
+            self.mark_dirty(peer);
+        }
+        if resume {
+            self.engine.handle_bytes(peer, &[]);
+        }
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        if endpoint.readable && !endpoint.read_eof && self.engine.wants_read(peer) {
+            self.read(host, peer);
+        }
+
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        let has_input = endpoint.readable && !endpoint.read_eof;
+        // A reset socket still gives up what came before. Once stdout has gone, nothing on stdin matters.
+        let stdout_gone = endpoint.failed && matches!(endpoint.io, Io::Stdio(_));
+        if has_input && !stdout_gone && self.engine.wants_read(peer) {
+            self.schedule(peer);
+        } else if endpoint.failed || endpoint.hung_up && endpoint.socket().is_none_or(|fd| sys::unread_bytes(fd) == 0) {
+            self.close(host, peer);
+        }
+    }
+
+    /// One read. Returns how many bytes the engine was given.
+    pub(super) fn read(&mut self, host: &mut dyn Host, peer: PeerId) -> usize {
+        let Some(endpoint) = self.endpoints.get(peer) else { return 0 };
+        match endpoint.read(&mut self.buffer) {
+            Ok(0) => {
+                (endpoint.read_eof, endpoint.readable) = (true, false);
+                let is_spent = matches!(endpoint.io, Io::FromChild(_));
+                self.engine.handle_eof(peer);
+                if is_spent {
+                    self.close(host, peer);
+                }
+            }
+            Ok(count) => {
+                if count == self.buffer.len() {
+                    self.grow_pipe(peer);
+                } else if endpoint.short_means_blocked() && !endpoint.input_ends {
+                    endpoint.readable = false;
+                }
+                self.engine.handle_bytes(peer, &self.buffer[..count]);
+                return count;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                endpoint.readable = false;
+                if matches!(&endpoint.io, Io::Stdio(stdio) if !stdio.input_watched) {
+                    self.retry_stdio(peer);
+                }
+            }
+            Err(_) => self.close(host, peer),
+        }
+        0
+    }
+
+    pub(super) fn mark_dirty(&mut self, peer: PeerId) {
+        if let Some(endpoint) = self.endpoints.get(peer)
+            && !std::mem::replace(&mut endpoint.dirty, true)
+        {
+            if endpoint.is_client() { &mut self.dirty_clients } else { &mut self.dirty_children }.push_back(peer);
+        }
+    }
+
+    /// One write, and what the engine wants done once all is written.
+    pub(super) fn flush(&mut self, host: &mut dyn Host, peer: PeerId) {
+        let written = self.write(peer, self.engine.after_flush(peer) != AfterFlush::Keep);
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        endpoint.dirty = false;
+        endpoint.backlog = matches!(written, Written::Some | Written::Blocked);
+        match written {
+            Written::Failed => self.close(host, peer),
+            Written::Some => self.schedule(peer),
+            Written::Blocked => self.wait_for_room(host, peer),
+            Written::All { corked } => {
+                let after = self.engine.after_flush(peer);
+                // A close that finds new input resets the connection, and would take a corked reply with it.
+                if (corked || after == AfterFlush::ShutWrite)
+                    && !std::mem::replace(&mut endpoint.shut_write, true)
+                    && let Some(socket) = endpoint.socket()
+                {
+                    sys::shut_write(socket);
+                }
+                if after == AfterFlush::Close {
+                    self.close(host, peer);
+                } else if endpoint.readable && self.engine.wants_read(peer) {
+                    self.schedule(peer);
+                }
+            }
+        }
+    }
+
+    /// `closing` promises that the write side is shut once all is written.
+    pub(super) fn write(&mut self, peer: PeerId, closing: bool) -> Written {
+        let Some(endpoint) = self.endpoints.get(peer) else { return Written::Failed };
+        let Some(output) = self.engine.output(peer).filter(|output| !output.is_empty()) else {
+            return Written::All { corked: false };
+        };
+        if !endpoint.writable {
+            return Written::Blocked;
+        }
+        let mut slices = [IoSlice::new(&[]); WRITE_SLICES];
+        let (slices, offered) = gather(output, &mut slices);
+        let corked = closing && offered == output.len();
+        let count = match endpoint.write(slices, corked) {
+            Ok(count @ 1..) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                endpoint.writable = false;
+                return Written::Blocked;
+            }
+            Ok(0) | Err(_) => return Written::Failed,
+        };
+        self.engine.handle_written(peer, count);
+        if count < offered && endpoint.short_means_blocked() {
+            endpoint.writable = false;
+            Written::Blocked
+        } else if self.engine.output(peer).is_some_and(|output| !output.is_empty()) {
+            Written::Some
+        } else {
+            Written::All { corked }
+        }
+    }
+
+    fn wait_for_room(&mut self, host: &mut dyn Host, peer: PeerId) {
+        match self.endpoints.get(peer).map(|endpoint| &endpoint.io) {
+            Some(Io::Http(_) | Io::Control(_)) => self.watch_socket(host, peer, Watched::InputAndRoom),
+            Some(Io::Stdio(stdio)) if !stdio.output_watched => self.retry_stdio(peer),
+            Some(Io::ToChild(_)) => self.grow_pipe(peer),
+            Some(Io::Stdio(_) | Io::FromChild(_)) | None => {}
+        }
+    }
+
+    fn retry_stdio(&mut self, peer: PeerId) {
+        self.retries.set(&mut self.stdio_retry, self.now + UNWATCHED_RETRY, Task::Peer(peer));
+    }
+
+    /// Registering reports what is ready already, so nothing is lost by doing it late.
+    pub(super) fn watch_socket(&mut self, host: &mut dyn Host, peer: PeerId, wanted: Watched) {
+        let Some(endpoint) = self.endpoints.get(peer).filter(|endpoint| endpoint.watched < wanted) else { return };
+        let before = std::mem::replace(&mut endpoint.watched, wanted);
+        let Some(socket) = endpoint.socket() else { return };
+        let token = Source::Peer.token_for(peer);
+        let interest =
+            if wanted == Watched::Input { Interest::READABLE } else { Interest::READABLE | Interest::WRITABLE };
+        let watching = match before {
+            Watched::Nothing => register(&self.poll, socket, token, interest),
+            _ => self.poll.registry().reregister(&mut SourceFd(&socket.as_raw_fd()), token, interest),
+        };
+        if let Err(error) = watching {
+            log::warn!("closing a connection that cannot be watched: {error}");
+            self.close(host, peer);
+        }
+    }
+
+    /// A pipe that has been full once carries large messages, which cost a switch of process for each pipeful.
+    fn grow_pipe(&mut self, peer: PeerId) {
+        if self.endpoints.grown < MOST_GROWN_PIPES
+            && let Some(endpoint) = self.endpoints.get(peer).filter(|endpoint| !endpoint.grown)
+            && let Io::ToChild(pipe) | Io::FromChild(pipe) = &endpoint.io
+        {
+            sys::grow_pipe(pipe.as_fd());
+            endpoint.grown = true;
+            self.endpoints.grown += 1;
+        }
+    }
+}
+
+/// The start of `output`, and its length.
+#[inline]
+fn gather<'a, 'b>(output: &'a OutBuf, slices: &'b mut [IoSlice<'a>]) -> (&'b [IoSlice<'a>], usize) {
+    let (mut count, mut length) = (0, 0);
+    for piece in output.slices().take(slices.len()) {
+        let piece = &piece[..piece.len().min(WRITE_BYTES - length)];
+        slices[count] = IoSlice::new(piece);
+        (count, length) = (count + 1, length + piece.len());
+        if length == WRITE_BYTES {
+            break;
+        }
+    }
+    (&slices[..count], length)
+}

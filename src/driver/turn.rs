@@ -1,0 +1,174 @@
+//! One turn of the loop, and its time budget.
+//!
+//! Work is finished before more is taken in: after each read come the callbacks and the replies that it caused. So the
+//! clock can be checked between small steps, and a turn never owes a pile of writes when its budget runs out.
+
+use super::token::Source;
+use super::{Driver, Host, Task, earliest};
+use crate::engine::PeerId;
+use crate::engine::seam::Action;
+use std::io;
+use std::time::{Duration, Instant};
+
+impl Driver {
+    /// One turn. Waits for at most `max_wait`, then works until `budget` is used up or nothing is runnable.
+    ///
+    /// Each phase takes at least one step, so that no budget is too small to make progress.
+    pub fn turn(&mut self, host: &mut dyn Host, max_wait: Option<Duration>, budget: Duration) -> io::Result<()> {
+        let wait = if max_wait == Some(Duration::ZERO) { max_wait } else { earliest(max_wait, self.timeout(host)) };
+        self.poll_events(wait)?;
+        self.read_clock();
+        self.turn_ends = self.now.checked_add(budget);
+
+        if let Some(peer) = self.unannounced.take() {
+            host.opened(peer, None);
+        }
+        while let Some(task) = self.retries.pop_due(self.now) {
+            self.retry(task);
+        }
+        // What the last turn had no time for.
+        self.flush_children(host);
+        host.begin_turn(&mut self.engine);
+        self.settle(host);
+        self.run_tasks(host);
+        // After the reads, so that an answer that is already here beats its time-out.
+        self.engine.handle_timeout();
+        self.settle(host);
+        self.flush_children(host);
+        self.tend_processes(host);
+        Ok(())
+    }
+
+    /// Queues the sources that have news. Returns whether the kernel may hold more.
+    pub(super) fn poll_events(&mut self, wait: Option<Duration>) -> io::Result<bool> {
+        match self.poll.poll(&mut self.events, wait) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
+            result => result?,
+        }
+        let mut count = 0;
+        for event in &self.events {
+            count += 1;
+            let (source, number) = Source::of(event.token());
+            let task = match source {
+                Source::Peer | Source::Stdout => self.endpoints.for_event(event).and_then(|endpoint| {
+                    endpoint.note(source, event);
+                    enqueue(&mut endpoint.queued, Task::Peer(endpoint.peer))
+                }),
+                Source::Listener => self.listeners.get_mut(number).and_then(|listener| listener.enqueue(number)),
+                Source::Process => self.processes.link_for(number).map(Task::Process),
+                Source::External => {
+                    self.external |= 1u32.checked_shl(number as u32).unwrap_or(0);
+                    None
+                }
+                Source::Waker => None,
+            };
+            self.runnable.extend(task);
+        }
+        Ok(count == self.events.capacity())
+    }
+
+    /// Has this peer served, in this turn's round if that has not begun and else in the next.
+    pub(super) fn schedule(&mut self, peer: PeerId) {
+        if let Some(endpoint) = self.endpoints.get(peer) {
+            self.runnable.extend(enqueue(&mut endpoint.queued, Task::Peer(peer)));
+        }
+    }
+
+    fn retry(&mut self, task: Task) {
+        match task {
+            Task::Listener(index) => self.resume_listener(index),
+            Task::Peer(peer) => {
+                if let Some(endpoint) = self.endpoints.get(peer) {
+                    (endpoint.readable, endpoint.writable) = (true, true);
+                    self.schedule(peer);
+                }
+            }
+            Task::Process(_) => self.runnable.push_back(task),
+        }
+    }
+
+    fn run_tasks(&mut self, host: &mut dyn Host) {
+        for _ in 0..self.runnable.len() {
+            match self.runnable.pop_front() {
+                Some(Task::Listener(index)) => self.accept_some(host, index),
+                Some(Task::Peer(peer)) => self.serve(host, peer),
+                Some(Task::Process(link)) => self.advance_process(host, link),
+                None => return,
+            }
+            if !self.settle(host) || self.out_of_time() {
+                return;
+            }
+        }
+    }
+
+    /// Performs the engine's actions and writes to the clients that they leave dirty. False if time ran out first.
+    pub(super) fn settle(&mut self, host: &mut dyn Host) -> bool {
+        loop {
+            let (mut in_time, mut acted) = (true, false);
+            while in_time && let Some(action) = self.engine.poll_action() {
+                acted = true;
+                let may_take_long = !matches!(action, Action::Flush(_) | Action::Resume(_));
+                self.perform(host, action);
+                in_time = !(may_take_long && self.out_of_time());
+            }
+            while let Some(peer) = self.dirty_clients.pop_front() {
+                self.flush(host, peer);
+                if !self.dirty_clients.is_empty() && self.out_of_time() {
+                    return false;
+                }
+            }
+            if !acted || !self.engine.has_actions() {
+                return true;
+            } else if !in_time || self.out_of_time() {
+                return false;
+            }
+        }
+    }
+
+    fn perform(&mut self, host: &mut dyn Host, action: Action) {
+        match action {
+            Action::Invoke(call) => host.invoke(&mut self.engine, call),
+            Action::Cancel(call) => host.cancel(call),
+            Action::Notice(notice) => host.notice(&mut self.engine, notice),
+            Action::Flush(peer) => self.mark_dirty(peer),
+            Action::Resume(peer) => {
+                if let Some(endpoint) = self.endpoints.get(peer) {
+                    endpoint.resume = true;
+                    self.schedule(peer);
+                }
+            }
+            Action::Close(peer) => self.close(host, peer),
+            Action::Spawn { link, spec, stdin, stdout, stderr } => {
+                self.processes.queue_spawn(link, spec, [stdin, stdout, stderr]);
+            }
+            Action::Terminate(link) => self.signal_process(host, link, crate::sys::Child::terminate),
+            Action::Kill(link) => self.signal_process(host, link, crate::sys::Child::kill),
+            Action::CloseAll => self.close_all(host),
+            Action::Finished => self.finished = true,
+        }
+    }
+
+    fn flush_children(&mut self, host: &mut dyn Host) {
+        while let Some(peer) = self.dirty_children.pop_front() {
+            self.flush(host, peer);
+            if !self.dirty_children.is_empty() && self.out_of_time() {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn out_of_time(&mut self) -> bool {
+        self.read_clock();
+        self.turn_ends.is_some_and(|end| self.now >= end)
+    }
+
+    pub(super) fn read_clock(&mut self) {
+        self.now = Instant::now();
+        self.engine.set_time(self.now);
+    }
+}
+
+/// The task, unless it is in the queue already.
+pub(super) fn enqueue(queued: &mut bool, task: Task) -> Option<Task> {
+    (!std::mem::replace(queued, true)).then_some(task)
+}
