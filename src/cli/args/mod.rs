@@ -1,0 +1,208 @@
+//! The command line. Doc comments here are the text of `--help`.
+
+pub(crate) mod environment;
+mod limits;
+mod server;
+
+pub(crate) use limits::LimitFlags;
+pub(crate) use server::ServerFlags;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const EXAMPLES: &str = "\
+Examples:
+  mcploop serve                            Try it, with the built-in demo server
+  mcploop serve --config mcp.json          Every server of a client's config, on one endpoint
+  mcploop serve -- uvx mcp-server-time     One stdio server, over HTTP
+  mcploop adopt --write                    Let all your windows share their servers
+
+A flag beats its MCPLOOP_* variable, which beats the config file. RUST_LOG filters the log.
+Exit status: 0 for an orderly stop, 1 for a failure, 2 for bad usage or config.";
+
+/// An MCP server and gateway that leaves nothing behind
+#[derive(Parser)]
+#[command(name = "mcploop", version, after_help = EXAMPLES, max_term_width = 120)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Serve MCP servers over HTTP, one process of each for all clients
+    Serve(Serve),
+    /// Serve MCP servers to one client on stdin and stdout
+    Stdio(Stdio),
+    /// Serve the built-in tools, on stdio unless --listen is given
+    Demo(Demo),
+    /// Show a running instance and its servers
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print a server's recent stderr, or the instance's own log
+    Logs {
+        /// The server
+        name: Option<String>,
+        /// Go on printing until the instance stops
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Restart one server, and wait until it is up
+    Restart {
+        /// The server
+        name: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Read the config again; only servers that changed restart
+    Reload {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Stop an instance or one of its servers, and wait until it is gone
+    Stop {
+        /// The server to stop until it is restarted
+        name: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// The process behind `connect`
+    #[command(hide = true)]
+    Daemon,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    #[command(flatten)]
+    pub http: Http,
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    pub servers: Servers,
+    #[command(flatten)]
+    pub limits: LimitFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct Stdio {
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    pub servers: Servers,
+    #[command(flatten)]
+    pub limits: LimitFlags,
+}
+
+#[derive(Args)]
+#[command(mut_arg("listen", |listen| listen.help("Serve HTTP at PORT on both loopback addresses, or at HOST:PORT")))]
+pub(crate) struct Demo {
+    #[command(flatten)]
+    pub http: Http,
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    pub limits: LimitFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct Trial {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub servers: Servers,
+    #[command(flatten)]
+    pub limits: LimitFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// Which instance, where several run: its pid, name or port [env: MCPLOOP_INSTANCE]
+    #[arg(short, long, value_name = "ID")]
+    pub instance: Option<String>,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Http {
+    /// PORT on both loopback addresses, or HOST:PORT; repeatable [default: 7377] [env: MCPLOOP_LISTEN]
+    #[arg(short, long, value_name = "ADDR")]
+    pub listen: Vec<String>,
+    /// Require the bearer token in this file [env: MCPLOOP_TOKEN_FILE, or the token itself in MCPLOOP_TOKEN]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub token_file: Option<PathBuf>,
+    /// Let web pages of this origin in; repeatable [env: MCPLOOP_ALLOWED_ORIGINS]
+    #[arg(long, value_name = "ORIGIN", aliases = ["allowed-origin", "allow-origin"], value_delimiter = ',')]
+    pub allowed_origins: Vec<String>,
+    /// Accept this name in the Host header; repeatable [env: MCPLOOP_ALLOWED_HOSTS]
+    #[arg(long, value_name = "HOST", aliases = ["allowed-host", "allow-host"], value_delimiter = ',')]
+    pub allowed_hosts: Vec<String>,
+    /// Sign session ids with the key in this file, which is made if missing [env: MCPLOOP_SESSION_KEY_FILE]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub session_key_file: Option<PathBuf>,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Running {
+    /// On a signal or `stop`, give calls in flight this long to finish [env: MCPLOOP_DRAIN]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub drain: Option<Duration>,
+    /// A name by which `status`, `stop` and the like can pick this instance [env: MCPLOOP_INSTANCE]
+    #[arg(long, value_name = "NAME")]
+    pub instance: Option<String>,
+    /// The form of log lines [default: text] [env: MCPLOOP_LOG_FORMAT]
+    #[arg(long, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+    /// Log each call's server, tool, duration and outcome [env: MCPLOOP_LOG_CALLS]
+    #[arg(long)]
+    pub log_calls: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct Servers {
+    /// A config file, in any client's dialect; repeatable [default: ~/.config/mcploop/config.json] [env: MCPLOOP_CONFIG]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "command")]
+    pub config: Vec<PathBuf>,
+    /// One server's command and arguments, in place of a config file
+    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub flags: ServerFlags,
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
+    crate::base::limits::seconds("it", text.parse().unwrap_or(f64::NAN))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

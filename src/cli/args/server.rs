@@ -1,0 +1,150 @@
+//! The per-server settings of a config file, as flags for `-- COMMAND`.
+
+use super::seconds;
+use crate::base::settings::{Protocol, ServerSpec, Sharing};
+use crate::cli::config;
+use crate::cli::failure::Failure;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueHint};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(Args)]
+#[group(requires = "command", multiple = true)]
+#[command(next_help_heading = "Settings for -- COMMAND")]
+pub(crate) struct ServerFlags {
+    /// The server's name [default: the command's file name]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Set a variable for it; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    env: Vec<OsString>,
+    /// Read variables for it from a dotenv file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub env_file: Option<PathBuf>,
+    /// Its working directory
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    cwd: Option<PathBuf>,
+    /// How clients share it [default: shared]
+    #[arg(long, value_name = "MODE", value_parser = sharing())]
+    sharing: Option<Sharing>,
+    /// Queue calls beyond this many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_concurrent_calls: Option<u32>,
+    /// A folder or file: URI that it gets for roots/list; repeatable
+    #[arg(long, value_name = "ROOT", alias = "root", value_hint = ValueHint::DirPath)]
+    roots: Vec<String>,
+    /// The era of MCP that it speaks [default: auto]
+    #[arg(long, value_name = "ERA", value_parser = protocol())]
+    protocol: Option<Protocol>,
+    /// List it from a cached catalog, and start it on first use
+    #[arg(long)]
+    lazy: bool,
+    /// Stop it after this long unused [default: 0, never]
+    #[arg(long, value_name = "SECONDS", alias = "idle-stop", value_parser = seconds)]
+    idle_stop_seconds: Option<Duration>,
+    /// Give up a start after this long; 0 is never [default: 120]
+    #[arg(long, value_name = "SECONDS", alias = "start-timeout", value_parser = seconds)]
+    start_timeout_seconds: Option<Duration>,
+    /// Fail a call after this long without progress [default: 0, never]
+    #[arg(long, value_name = "SECONDS", alias = "call-timeout", value_parser = seconds)]
+    call_timeout_seconds: Option<Duration>,
+    /// Offer only the tools that match, such as 'git_*'; repeatable
+    #[arg(long, value_name = "PATTERN", alias = "include-tool", value_delimiter = ',')]
+    include_tools: Vec<String>,
+    /// Hide the tools that match; repeatable
+    #[arg(long, value_name = "PATTERN", alias = "exclude-tool", value_delimiter = ',')]
+    exclude_tools: Vec<String>,
+    /// Run this beside SIGTERM: words separated by spaces, or a JSON array
+    #[arg(long, value_name = "WORDS")]
+    stop_command: Option<String>,
+    /// Leave alive the daemons that it starts on purpose
+    #[arg(long)]
+    keep_detached: bool,
+}
+
+fn sharing() -> impl TypedValueParser<Value = Sharing> {
+    PossibleValuesParser::new(["shared", "serial", "per-client"]).map(|name| match name.as_str() {
+        "serial" => Sharing::Serial,
+        "per-client" => Sharing::PerClient,
+        _ => Sharing::Shared,
+    })
+}
+
+fn protocol() -> impl TypedValueParser<Value = Protocol> {
+    PossibleValuesParser::new(["auto", "legacy", "modern"]).map(|name| match name.as_str() {
+        "legacy" => Protocol::Legacy,
+        "modern" => Protocol::Modern,
+        _ => Protocol::Auto,
+    })
+}
+
+impl ServerFlags {
+    pub fn spec(&self, command: &OsStr, args: &[OsString]) -> Result<ServerSpec, Failure> {
+        if command.is_empty() {
+            return Err(Failure::usage("the command after -- is empty"));
+        }
+        let mut spec = ServerSpec::new(self.name.clone().unwrap_or_else(|| name_of(command)), command);
+        spec.prefixed = false;
+        spec.args = args.to_vec();
+        if let Some(file) = &self.env_file {
+            let variables = config::read_env_file(file).map_err(Failure::usage)?;
+            spec.env.extend(variables.into_iter().map(|(key, value)| (key, Some(value))));
+        }
+        for assignment in &self.env {
+            spec.env.push(variable(assignment)?);
+        }
+        spec.cwd = self.cwd.clone();
+        spec.sharing = self.sharing.unwrap_or_default();
+        spec.protocol = self.protocol.unwrap_or_default();
+        spec.max_concurrent_calls = self.max_concurrent_calls.map_or(spec.max_concurrent_calls, |most| most as usize);
+        for root in &self.roots {
+            let uri = std::env::current_dir().map_err(|error| error.to_string());
+            let uri = uri.and_then(|here| config::root_uri(root, &here));
+            spec.roots.push(uri.map_err(|cause| Failure::usage(format!("--roots: {cause}")))?);
+        }
+        spec.lazy = self.lazy;
+        for (setting, flag) in [
+            (&mut spec.idle_stop, self.idle_stop_seconds),
+            (&mut spec.start_timeout, self.start_timeout_seconds),
+            (&mut spec.call_timeout, self.call_timeout_seconds),
+        ] {
+            *setting = flag.or(*setting).filter(|time| !time.is_zero());
+        }
+        spec.include_tools = Some(self.include_tools.clone()).filter(|patterns| !patterns.is_empty());
+        spec.exclude_tools = self.exclude_tools.clone();
+        spec.stop_command = self.stop_command.as_deref().map_or(Ok(Vec::new()), words)?;
+        spec.keep_detached = self.keep_detached;
+        Ok(spec)
+    }
+}
+
+/// A name that can stand in a URL. Arguments might name the server better, but they may be secret.
+fn name_of(command: &OsStr) -> String {
+    let file = Path::new(command).file_name().unwrap_or(command).to_string_lossy();
+    file.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-")
+}
+
+/// Checked here and not by the parser, whose errors quote the value.
+fn variable(assignment: &OsStr) -> Result<(OsString, Option<OsString>), Failure> {
+    let bytes = assignment.as_bytes();
+    match memchr::memchr(b'=', bytes) {
+        Some(at @ 1..) => {
+            Ok((OsStr::from_bytes(&bytes[..at]).into(), Some(OsStr::from_bytes(&bytes[at + 1..]).into())))
+        }
+        _ => Err(Failure::usage("--env takes KEY=VALUE")),
+    }
+}
+
+fn words(text: &str) -> Result<Vec<OsString>, Failure> {
+    let words = if text.trim_start().starts_with('[') {
+        serde_json::from_str::<Vec<String>>(text).ok()
+    } else {
+        // No shell reads this, so quotes would become part of a word.
+        (!text.contains(['"', '\''])).then(|| text.split_whitespace().map(Into::into).collect())
+    };
+    let usage = r#"--stop-command takes plain words, or a JSON array of strings such as ["sh","-c","a b"]"#;
+    Ok(words.ok_or_else(|| Failure::usage(usage))?.into_iter().map(Into::into).collect())
+}

@@ -1,0 +1,78 @@
+//! The protocol of the owner-only socket.
+//!
+//! A client sends one line, `{"v":1,"command":NAME,…}`, and reads one line, `{"ok":true,…}` or
+//! `{"ok":false,"error":TEXT}`. After the answer to `logs` come lines `{"text":TEXT}`, and after the answer to `attach`
+//! the connection carries MCP. Unknown members are ignored, so either side can grow within a version.
+
+use serde_json::{Value, json};
+
+pub(crate) const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Status,
+    /// Of one server, or of the instance itself.
+    Logs {
+        server: Option<String>,
+        follow: bool,
+    },
+    Restart {
+        server: String,
+    },
+    Reload,
+    /// One server, or everything.
+    Stop {
+        server: Option<String>,
+    },
+    /// A `connect` window. That command writes and reads the other members.
+    Attach,
+}
+
+impl Request {
+    pub fn encode(&self) -> String {
+        let (command, server) = match self {
+            Request::Status => ("status", None),
+            Request::Logs { server, .. } => ("logs", server.as_ref()),
+            Request::Restart { server } => ("restart", Some(server)),
+            Request::Reload => ("reload", None),
+            Request::Stop { server } => ("stop", server.as_ref()),
+            Request::Attach => ("attach", None),
+        };
+        let follow = matches!(self, Request::Logs { follow: true, .. });
+        format!("{}\n", json!({"v": VERSION, "command": command, "server": server, "follow": follow}))
+    }
+
+    pub fn decode(line: &[u8]) -> Result<Self, String> {
+        let request: Value = serde_json::from_slice(line).map_err(|_| "the request is not JSON")?;
+        if request["v"] != VERSION {
+            let product = env!("CARGO_PKG_VERSION");
+            return Err(format!("this instance is mcploop {product} and takes version {VERSION} of control requests"));
+        }
+        // A `server` of another type must not read as absent, which would stop everything.
+        let server = || match &request["server"] {
+            Value::Null => Ok(None),
+            Value::String(name) => Ok(Some(name.clone())),
+            _ => Err("`server` must be a string"),
+        };
+        match request["command"].as_str() {
+            Some("status") => Ok(Request::Status),
+            Some("logs") => Ok(Request::Logs { server: server()?, follow: request["follow"] == true }),
+            Some("restart") => Ok(Request::Restart { server: server()?.ok_or("`restart` needs a `server`")? }),
+            Some("reload") => Ok(Request::Reload),
+            Some("stop") => Ok(Request::Stop { server: server()? }),
+            Some("attach") => Ok(Request::Attach),
+            _ => Err("this instance does not know that command".into()),
+        }
+    }
+}
+
+/// The answer's line, without its newline. A success is an object.
+pub(crate) fn answer(outcome: Result<Value, String>) -> String {
+    match outcome {
+        Ok(mut members) => {
+            members["ok"] = true.into();
+            members.to_string()
+        }
+        Err(error) => json!({"ok": false, "error": error}).to_string(),
+    }
+}

@@ -1,0 +1,57 @@
+//! The process behind `connect`. It has no config and no TCP port, and ends when it has nothing left to serve.
+
+use super::failure::Failure;
+use super::instance::Instance;
+use super::plan::Planner;
+use super::runtime::{DAEMON_SOCKET, RuntimeFolder};
+use super::{logging, private};
+use crate::StopReason;
+use crate::api::Builder;
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// How long the window that started the daemon may take to reach it.
+const FIRST_WINDOW_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) fn run() -> Result<ExitCode, Failure> {
+    let folder = RuntimeFolder::open().map_err(Failure::runtime)?;
+    logging::to_file(logging::CappedFile(folder.path().join("daemon.log")));
+    // Nobody reads its stderr.
+    serve(&folder).inspect_err(|failure| logging::finish(|| log::error!("{failure}")))
+}
+
+fn serve(folder: &RuntimeFolder) -> Result<ExitCode, Failure> {
+    let cannot_listen = |error| Failure::runtime(format!("cannot listen for windows: {error}"));
+    let mut planner = Planner::default();
+    let mut plan = planner.plan()?;
+    plan.instance_name = None;
+    let Some(listener) = claim_socket(folder).map_err(cannot_listen)? else { return Ok(ExitCode::SUCCESS) };
+    let mut instance = Instance::new(Builder::from_settings(plan.settings.clone()), planner, plan)?;
+    instance.admit_windows(listener, folder.path().join(DAEMON_SOCKET)).map_err(cannot_listen)?;
+    instance.run(|instance| {
+        instance.register("daemon");
+        instance.start_servers();
+        let deadline = Instant::now() + FIRST_WINDOW_WAIT;
+        while !instance.is_stopping() {
+            let wait = deadline.checked_duration_since(Instant::now()).filter(|_| !instance.has_had_windows());
+            if wait.is_none() && instance.engine().is_empty() {
+                instance.stop(StopReason::Idle);
+            } else {
+                instance.step(wait)?;
+            }
+        }
+        instance.serve()
+    })
+}
+
+/// `None` if another daemon has it. The lock makes the look and the bind one step, however many daemons race.
+fn claim_socket(folder: &RuntimeFolder) -> io::Result<Option<UnixListener>> {
+    let lock = private::options().append(true).create(true).open(folder.path().join("daemon.lock"))?;
+    lock.lock()?;
+    match folder.connect(DAEMON_SOCKET) {
+        Ok(_) => Ok(None),
+        Err(_) => folder.bind(DAEMON_SOCKET).map(Some),
+    }
+}

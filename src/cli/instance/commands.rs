@@ -1,0 +1,133 @@
+//! Carries out the requests that come through the owner-only socket.
+
+use super::Instance;
+use crate::StopReason;
+use crate::cli::control::{self, Request};
+use crate::cli::{logging, report};
+use crate::engine::{Engine, PeerId};
+use serde_json::{Value, json};
+
+/// A follower with this much unread gets nothing new, and misses what leaves the tail meanwhile.
+const MOST_UNREAD_BYTES: usize = 256 * 1024;
+
+/// A client of `logs`.
+pub(super) struct Follower {
+    peer: PeerId,
+    /// `None` for the instance's own log.
+    server: Option<String>,
+    offset: u64,
+}
+
+impl Follower {
+    /// Sends what is new. False once the client or the server has gone.
+    fn feed(&mut self, engine: &mut Engine) -> bool {
+        match engine.output(self.peer) {
+            None => return false,
+            Some(unread) if unread.len() > MOST_UNREAD_BYTES => return true,
+            Some(_) => {}
+        }
+        let news = match &self.server {
+            Some(server) => engine.stderr_since(server, self.offset),
+            None => Some(logging::recent_since(self.offset)),
+        };
+        let Some((mut bytes, end)) = news else {
+            engine.hang_up(self.peer);
+            return false;
+        };
+        // Half a character waits for its other half.
+        let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let held = if str::from_utf8(tail).is_err_and(|error| error.error_len().is_none()) { tail.len() } else { 0 };
+        bytes.truncate(bytes.len() - held);
+        self.offset = end - held as u64;
+        bytes.is_empty()
+            || engine.send_line(self.peer, json!({"text": String::from_utf8_lossy(&bytes)}).to_string().as_bytes())
+    }
+}
+
+impl Instance {
+    pub(super) fn handle_control(&mut self, peer: PeerId, line: &[u8]) {
+        // The tests' way to the panic path.
+        #[cfg(debug_assertions)]
+        assert!(line != b"panic", "a test asked for this panic");
+        let outcome = match Request::decode(line) {
+            Ok(Request::Attach) => Err("this instance takes no windows".into()),
+            Ok(Request::Logs { server, follow }) => {
+                return self.send_logs(Follower { peer, server, offset: 0 }, follow);
+            }
+            Ok(Request::Status) => Ok(json!({"status": self.status()})),
+            Ok(Request::Reload) => self.reload_on_request(),
+            Ok(Request::Restart { server }) => self.end_processes(&server, Engine::restart_server),
+            Ok(Request::Stop { server: Some(server) }) => self.end_processes(&server, Engine::stop_server),
+            Ok(Request::Stop { server: None }) => {
+                self.answer_and_hang_up(peer, Ok(json!({})));
+                return self.stop(StopReason::StopCommand);
+            }
+            Err(cause) => Err(cause),
+        };
+        self.answer_and_hang_up(peer, outcome);
+    }
+
+    fn answer(&mut self, peer: PeerId, outcome: Result<Value, String>) {
+        self.engine().send_line(peer, control::answer(outcome).as_bytes());
+    }
+
+    fn answer_and_hang_up(&mut self, peer: PeerId, outcome: Result<Value, String>) {
+        self.answer(peer, outcome);
+        self.engine().hang_up(peer);
+    }
+
+    fn send_logs(&mut self, mut follower: Follower, follow: bool) {
+        let peer = follower.peer;
+        if let Some(server) = follower.server.as_ref().filter(|name| self.engine().stderr_since(name, 0).is_none()) {
+            let cause = self.no_such_server(server);
+            return self.answer_and_hang_up(peer, Err(cause));
+        }
+        self.answer(peer, Ok(json!({})));
+        if follower.feed(self.engine()) && follow {
+            self.followers.push(follower);
+        } else {
+            self.engine().hang_up(peer);
+        }
+    }
+
+    pub(super) fn feed_followers(&mut self) {
+        let engine = &mut self.server.driver().engine;
+        self.followers.retain_mut(|follower| follower.feed(engine));
+    }
+
+    fn reload_on_request(&mut self) -> Result<Value, String> {
+        let changes = self.reload().map_err(|failure| format!("the old config keeps running: {failure}"))?;
+        Ok(json!({
+            "summary": report::changes(&changes),
+            "added": changes.added,
+            "changed": changes.changed,
+            "removed": changes.removed,
+            "warnings": self.plan.warnings,
+        }))
+    }
+
+    /// Answers with the process trees that are now ending and how long that can take, for the client to wait on.
+    fn end_processes(&mut self, name: &str, action: fn(&mut Engine, &str) -> bool) -> Result<Value, String> {
+        if self.is_stopping() {
+            return Err("the instance is stopping".into());
+        }
+        let server = self.engine().snapshot().servers.into_iter().find(|server| server.name == name);
+        if server.as_ref().is_some_and(|server| server.native) {
+            return Err(format!("{name} is built in and has no process"));
+        }
+        if !action(self.engine(), name) {
+            return Err(self.no_such_server(name));
+        }
+        let ending: Vec<_> =
+            server.iter().flat_map(|server| &server.processes).map(|process| process.root_pid).collect();
+        let limits = &self.plan.settings.limits;
+        Ok(json!({"ending": ending, "withinSeconds": (limits.drain_timeout + limits.stop_timeout).as_secs_f64()}))
+    }
+
+    fn no_such_server(&mut self, name: &str) -> String {
+        let servers = self.engine().snapshot().servers;
+        let names: Vec<_> = servers.iter().filter(|server| !server.native).map(|server| server.name.as_str()).collect();
+        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+        format!("there is no child server named {name:?}; this instance has {known}")
+    }
+}

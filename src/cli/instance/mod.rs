@@ -1,0 +1,268 @@
+//! The binary's loop: a turn of the server, then whatever that turn left for the process to do, then the log.
+
+mod commands;
+mod ending;
+mod reload;
+mod signals;
+
+use super::failure::Failure;
+use super::plan::{Plan, Planner};
+use super::registry::{Identity, Registration};
+use super::report::{self, History};
+use super::runtime::RuntimeFolder;
+use super::store::sessions::DeletedSessions;
+use super::{listen, logging, store, systemd};
+use crate::api::{Builder, Server};
+use crate::driver::Driver;
+use crate::engine::Engine;
+use crate::engine::seam::{Changes, Notice, Page};
+use crate::{StopReason, sys};
+use commands::Follower;
+use mio::Interest;
+use mio::unix::SourceFd;
+use reload::Watcher;
+use serde_json::{Value, json};
+use signals::{Demand, Signals};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// Under any load, signals and control commands wait no longer than this.
+const TURN_BUDGET: Duration = Duration::from_millis(5);
+
+/// The sources that the binary adds to the driver's poll.
+#[derive(Clone, Copy)]
+enum Source {
+    Signals,
+    Config,
+    Log,
+}
+
+impl Source {
+    fn token(self) -> mio::Token {
+        Driver::external_token(self as u32)
+    }
+
+    fn is_among(self, bits: u32) -> bool {
+        bits & (1 << self as u32) != 0
+    }
+}
+
+pub(crate) struct Instance {
+    server: Server,
+    signals: Signals,
+    planner: Planner,
+    /// The one that is running.
+    plan: Plan,
+    identity: Identity,
+    addresses: Vec<SocketAddr>,
+    started: Instant,
+    registration: Option<Registration>,
+    watcher: Option<Watcher>,
+    deleted_sessions: Option<DeletedSessions>,
+    followers: Vec<Follower>,
+    /// Only where there are pages to plot it on.
+    history: Option<History>,
+    /// The daemon's socket, for as long as windows may attach.
+    window_socket: Option<PathBuf>,
+    has_had_windows: bool,
+    /// The log's descriptor, while it is full.
+    awaited_log: Option<RawFd>,
+}
+
+impl Instance {
+    /// Signals are handled from here on, and no child starts before `start_servers`.
+    pub fn new(mut builder: Builder, planner: Planner, plan: Plan) -> Result<Self, Failure> {
+        let cannot_start = |error| Failure::runtime(format!("cannot start: {error}"));
+        sys::raise_fd_limit();
+        match sys::own_executable() {
+            Ok(keeper) => builder = builder.keeper(keeper),
+            Err(error) => {
+                log::warn!("servers run without a keeper, so their detached helpers may stay behind: {error}")
+            }
+        }
+        let mut server = builder.bind_unconfigured().map_err(cannot_start)?;
+        let signals = Signals::new(server.driver().registry(), Source::Signals.token()).map_err(cannot_start)?;
+        Ok(Instance {
+            server,
+            signals,
+            planner,
+            plan,
+            identity: Identity { pid: std::process::id(), mode: String::new(), name: String::new(), urls: Vec::new() },
+            addresses: Vec::new(),
+            started: Instant::now(),
+            registration: None,
+            watcher: None,
+            deleted_sessions: None,
+            followers: Vec::new(),
+            history: None,
+            window_socket: None,
+            has_had_windows: false,
+            awaited_log: None,
+        })
+    }
+
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.server.driver().engine
+    }
+
+    /// Sets up what only an HTTP instance needs. `addresses` are those of the builder's listeners.
+    pub fn serve_http_at(&mut self, addresses: Vec<SocketAddr>) -> Result<(), Failure> {
+        self.identity.urls = addresses.iter().map(listen::url).collect();
+        self.addresses = addresses;
+        self.history = Some(History::new());
+        let engine = &mut self.server.driver().engine;
+        self.deleted_sessions = store::sessions::restore(engine, self.plan.session_key_file.as_deref())?;
+        Ok(())
+    }
+
+    /// Makes this the daemon. `path` is the listener's, and is unlinked when the stop begins.
+    pub fn admit_windows(&mut self, listener: UnixListener, path: PathBuf) -> io::Result<()> {
+        self.window_socket = Some(path);
+        self.server.driver().add_control_listener(listener)
+    }
+
+    pub fn has_had_windows(&self) -> bool {
+        self.has_had_windows
+    }
+
+    /// Opens the control socket. Clients are served without it too.
+    pub fn register(&mut self, mode: &str) {
+        self.identity.mode = mode.into();
+        self.identity.name = self.plan.instance_name.clone().unwrap_or_else(|| mode.into());
+        let registered = RuntimeFolder::open().and_then(|folder| {
+            let (registration, listener) = Registration::new(folder, &self.identity)?;
+            self.server.driver().add_control_listener(listener).map(|()| registration)
+        });
+        self.registration = registered
+            .inspect_err(|error| log::warn!("`mcploop status` and the like will not reach this instance: {error}"))
+            .ok();
+    }
+
+    pub fn start_servers(&mut self) -> Changes {
+        self.plan.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        self.plan.hint.iter().for_each(|hint| log::info!("{hint}"));
+        let servers = self.plan.servers.clone();
+        self.engine().configure(servers, &store::catalogs::load)
+    }
+
+    /// A stdio instance may have inherited the socket of the service that runs its client.
+    pub fn notify_systemd(&self, state: &str) {
+        if !self.addresses.is_empty() {
+            systemd::notify(state);
+        }
+    }
+
+    pub fn is_stopping(&mut self) -> bool {
+        self.engine().stop_report().is_some()
+    }
+
+    pub fn stop(&mut self, reason: StopReason) {
+        // While the listener is still open, so that this cannot remove the socket of the next daemon.
+        if let Some(path) = self.window_socket.take() {
+            let _ = std::fs::remove_file(path);
+        }
+        if !self.is_stopping() {
+            self.notify_systemd("STOPPING=1");
+        }
+        let drain = self.plan.drain.filter(|_| reason != StopReason::FatalError);
+        self.engine().stop(reason, drain);
+    }
+
+    /// Steps until the last child is gone.
+    pub fn serve(&mut self) -> Result<ExitCode, Failure> {
+        while !self.server.driver().is_finished() {
+            self.step(None)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn step(&mut self, max_wait: Option<Duration>) -> Result<(), Failure> {
+        self.flush_log();
+        let until_reload = self.watcher.as_ref().and_then(Watcher::time_left);
+        let max_wait = max_wait.into_iter().chain(until_reload).min();
+        let turned = self.server.turn_waiting(max_wait, TURN_BUDGET);
+        turned.map_err(|error| Failure::runtime(format!("the event loop failed: {error}")))?;
+
+        let ready = self.server.driver().take_external();
+        if Source::Signals.is_among(ready) {
+            self.handle_signals();
+        }
+        self.handle_config_events(Source::Config.is_among(ready));
+        if let Some(history) = &mut self.history {
+            history.record(self.server.driver().engine.call_counts());
+        }
+        self.handle_notices();
+        self.feed_followers();
+        Ok(())
+    }
+
+    fn handle_signals(&mut self) {
+        for demand in self.signals.take() {
+            match demand {
+                Demand::Stop(reason) => self.stop(reason),
+                Demand::Hurry => self.engine().hurry(),
+                Demand::Reap => sys::reap_orphans(),
+            }
+        }
+    }
+
+    fn handle_notices(&mut self) {
+        let mut deleted = Vec::new();
+        while let Some(notice) = self.server.next_notice() {
+            match notice {
+                Notice::Control { peer, line } => self.handle_control(peer, &line),
+                Notice::Page { peer, page } => {
+                    let (headers, body) = match page {
+                        Page::Home => report::home_page(),
+                        Page::Status => report::status_page(&self.status()),
+                        Page::Metrics => report::metrics_page(&self.engine().snapshot()),
+                    };
+                    self.engine().send_page(peer, &headers, body.as_bytes());
+                }
+                Notice::SaveCatalog { spec, catalog } => store::catalogs::save(&spec, &catalog),
+                Notice::SessionDeleted { record } => deleted.push(record),
+                Notice::CallEnded { server, method, name, duration, outcome } => {
+                    let ms = duration.as_micros() as f64 / 1e3;
+                    let fields =
+                        json!({"server": server, "method": method, "tool": name, "durationMs": ms, "outcome": outcome});
+                    let line =
+                        || log::info!(target: "mcploop::call", "{server}: {method} {name}: {outcome} in {ms} ms");
+                    logging::with_fields(fields, line);
+                }
+                // The engine has logged these.
+                Notice::ServerReady { .. } | Notice::ServerDown { .. } => {}
+            }
+        }
+        if let (Some(file), false) = (&mut self.deleted_sessions, deleted.is_empty()) {
+            file.append(&mut self.server.driver().engine, &deleted);
+        }
+    }
+
+    fn status(&mut self) -> Value {
+        let (snapshot, ready) = (self.engine().snapshot(), self.engine().is_ready());
+        let mut status = report::status(&self.identity, &snapshot, ready, self.history.as_ref());
+        status["skipped"] =
+            self.plan.broken.iter().map(|(name, cause)| json!({"name": name, "cause": cause})).collect();
+        status
+    }
+
+    /// The log is polled only while it is full. Otherwise each read by its reader, or anybody's write to the terminal,
+    /// would wake the loop.
+    fn flush_log(&mut self) {
+        let blocked = logging::flush();
+        if blocked != self.awaited_log {
+            let registry = self.server.driver().registry();
+            if let Some(fd) = std::mem::replace(&mut self.awaited_log, blocked) {
+                let _ = registry.deregister(&mut SourceFd(&fd));
+            }
+            if let Some(fd) = blocked {
+                let _ = registry.register(&mut SourceFd(&fd), Source::Log.token(), Interest::WRITABLE);
+            }
+        }
+    }
+}

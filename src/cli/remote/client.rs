@@ -1,0 +1,143 @@
+//! Finds an instance and talks to its control socket.
+
+use crate::cli::args::{Target, environment};
+use crate::cli::control::Request;
+use crate::cli::failure::Failure;
+use crate::cli::registry::{self, Identity};
+use crate::cli::runtime::RuntimeFolder;
+use serde_json::Value;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// An instance answers within a turn. One that takes this long is suspended.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The running instances, and those among them that `--instance` leaves. There is at least one.
+pub(super) struct Reach {
+    folder: RuntimeFolder,
+    running: Vec<Identity>,
+    picked: Vec<Identity>,
+}
+
+impl Reach {
+    pub fn new(target: &Target) -> Result<Self, Failure> {
+        let folder = RuntimeFolder::open().map_err(Failure::runtime)?;
+        let running = registry::running(&folder);
+        if running.is_empty() {
+            return Err(Failure::runtime(format!("no instance is running (looked in {})", folder.path().display())));
+        }
+        let Some(id) = target.instance.clone().or(environment::text("MCPLOOP_INSTANCE")?) else {
+            return Ok(Reach { folder, picked: running.clone(), running });
+        };
+        let picked = matching(&running, &id);
+        if picked.is_empty() {
+            return Err(Failure::runtime(format!("no instance is {id:?}; these are running:{}", listing(&running))));
+        }
+        Ok(Reach { folder, running, picked })
+    }
+
+    pub fn all(&self) -> Vec<Client> {
+        self.picked.iter().map(|identity| Client { folder: self.folder.clone(), identity: identity.clone() }).collect()
+    }
+
+    pub fn one(&self) -> Result<Client, Failure> {
+        let several =
+            |_| format!("several instances are running; pick one with --instance PID:{}", listing(&self.picked));
+        let [client] = self.all().try_into().map_err(several).map_err(Failure::usage)?;
+        Ok(client)
+    }
+
+    pub fn others(&self, pids: &[u32]) -> impl Iterator<Item = &Identity> {
+        self.running.iter().filter(|instance| !pids.contains(&instance.pid))
+    }
+}
+
+/// A pid comes before a name, and a name before a port.
+fn matching(running: &[Identity], id: &str) -> Vec<Identity> {
+    let port = format!(":{id}/mcp");
+    let tests: [&dyn Fn(&Identity) -> bool; 3] =
+        [&|instance| instance.pid.to_string() == id, &|instance| instance.name == id, &|instance| {
+            instance.urls.iter().any(|url| url.ends_with(&port) || url == id)
+        }];
+    let passing =
+        tests.iter().map(|test| running.iter().filter(|instance| test(instance)).cloned().collect::<Vec<_>>());
+    passing.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+fn listing(instances: &[Identity]) -> String {
+    instances.iter().map(|instance| format!("\n  {}", instance.summary())).collect()
+}
+
+pub(super) struct Client {
+    pub folder: RuntimeFolder,
+    pub identity: Identity,
+}
+
+/// The lines that follow an answer.
+pub(super) struct Lines(BufReader<UnixStream>);
+
+impl Lines {
+    fn read(&mut self) -> io::Result<Value> {
+        let mut line = Vec::new();
+        self.0.read_until(b'\n', &mut line)?;
+        if line.last() != Some(&b'\n') {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(serde_json::from_slice(&line)?)
+    }
+}
+
+impl Iterator for Lines {
+    type Item = Value;
+
+    fn next(&mut self) -> Option<Value> {
+        self.read().ok()
+    }
+}
+
+impl Client {
+    pub fn status(&self) -> Result<Value, Failure> {
+        let status = self.ask(&Request::Status)?.get_mut("status").map(Value::take).filter(Value::is_object);
+        status.ok_or_else(|| self.failure("sent no status"))
+    }
+
+    pub fn ask(&self, request: &Request) -> Result<Value, Failure> {
+        self.open(request).map(|(answer, _)| answer)
+    }
+
+    pub fn open(&self, request: &Request) -> Result<(Value, Lines), Failure> {
+        self.ask_unless_stopping(request)?.ok_or_else(|| self.failure("is stopping"))
+    }
+
+    pub fn ask_unless_stopping(&self, request: &Request) -> Result<Option<(Value, Lines)>, Failure> {
+        use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
+        match self.exchange(request) {
+            Ok((answer, lines)) if answer["ok"] == true => Ok(Some((answer, lines))),
+            Ok((answer, _)) => {
+                let cause = answer["error"].as_str().unwrap_or("the instance refused");
+                Err(if *request == Request::Reload { Failure::usage(cause) } else { Failure::runtime(cause) })
+            }
+            Err(error) => match error.kind() {
+                BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof => Ok(None),
+                TimedOut | WouldBlock => Err(self.failure("does not answer; is it suspended?")),
+                _ => Err(self.failure(&format!("cannot be reached: {error}"))),
+            },
+        }
+    }
+
+    fn exchange(&self, request: &Request) -> io::Result<(Value, Lines)> {
+        let mut stream = self.folder.connect(&self.identity.socket())?;
+        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        stream.write_all(request.encode().as_bytes())?;
+        let mut lines = Lines(BufReader::new(stream));
+        let answer = lines.read()?;
+        // macOS refuses this once the peer has closed, and then no read can wait anyway.
+        let _ = lines.0.get_ref().set_read_timeout(None);
+        Ok((answer, lines))
+    }
+
+    fn failure(&self, predicate: &str) -> Failure {
+        Failure::runtime(format!("the instance ({}) {predicate}", self.identity.summary()))
+    }
+}

@@ -1,0 +1,129 @@
+//! The document behind `/status`, `mcploop status` and the page.
+
+use super::History;
+use crate::Sharing;
+use crate::cli::registry::Identity;
+use crate::cli::{logging, style};
+use crate::engine::report::{CallCounts, ServerReport, ServerState, Snapshot};
+use crate::sys;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+pub(crate) fn status(identity: &Identity, snapshot: &Snapshot, ready: bool, history: Option<&History>) -> Value {
+    let (tables, totals) = (&snapshot.tables, &snapshot.totals);
+    let failures = snapshot.recent_failures.iter().map(|failure| {
+        json!({
+            "secondsAgo": seconds(failure.ago),
+            "server": failure.server,
+            "reason": failure.reason,
+            "message": failure.message,
+        })
+    });
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "pid": identity.pid,
+        "mode": identity.mode,
+        "name": identity.name,
+        "listen": identity.urls,
+        "ready": ready,
+        "stopping": snapshot.stopping.map(|reason| reason.as_str()),
+        "uptimeSeconds": seconds(snapshot.uptime),
+        "residentBytes": sys::resident_bytes(identity.pid),
+        "tables": {
+            "connections": tables.connections,
+            "sessions": tables.sessions,
+            "calls": tables.calls,
+            "parkedCalls": tables.parked_calls,
+            "questions": tables.questions,
+            "processes": tables.processes,
+            "timers": tables.timers,
+            "inputBytes": tables.input_bytes,
+            "outputBytes": tables.output_bytes,
+        },
+        "totals": {
+            "connectionsAccepted": totals.connections_accepted,
+            "requestsRefused": totals.requests_refused,
+            "clientsEvicted": totals.clients_evicted,
+            "callsFailed": totals.calls_failed,
+            "logLinesDropped": logging::dropped_lines(),
+        },
+        "servers": snapshot.servers.iter().map(server_json).collect::<Value>(),
+        "recentFailures": failures.collect::<Value>(),
+        "history": history.map(History::to_json),
+    })
+}
+
+fn server_json(server: &ServerReport) -> Value {
+    let processes = server.processes.iter().map(|process| {
+        json!({
+            "pid": process.pid,
+            "uptimeSeconds": seconds(process.uptime),
+            "revision": process.revision,
+            "treeResidentBytes": sys::tree_resident_bytes(process.root_pid),
+        })
+    });
+    let tools = server.tools.iter().map(|tool| json!({"name": tool.name, "description": tool.description}));
+    json!({
+        "name": server.name,
+        "native": server.native,
+        "sharing": match server.sharing {
+            Sharing::Shared => "shared",
+            Sharing::Serial => "serial",
+            Sharing::PerClient => "per-client",
+        },
+        "state": state_name(server.state),
+        "summary": summary(server),
+        "cause": server.cause,
+        "retryInSeconds": server.retry_in.map(seconds),
+        "processes": processes.collect::<Value>(),
+        "tools": tools.collect::<Value>(),
+        "heldBack": server.held_back,
+        "clients": server.clients,
+        "calls": calls_json(&server.calls, server.calls_in_flight),
+        "restarts": server.restarts,
+        "junkLines": server.junk_lines,
+    })
+}
+
+fn calls_json(calls: &CallCounts, in_flight: usize) -> Value {
+    json!({
+        "inFlight": in_flight,
+        "ended": calls.ended,
+        "errors": calls.errors,
+        "failed": calls.failed,
+        "cancelled": calls.cancelled,
+        "meanSeconds": (calls.ended > 0).then(|| calls.latency_sum.as_secs_f64() / calls.ended as f64),
+    })
+}
+
+pub(super) const STATES: [ServerState; 5] =
+    [ServerState::Idle, ServerState::Starting, ServerState::Connected, ServerState::Failed, ServerState::Stopped];
+
+pub(super) fn state_name(state: ServerState) -> &'static str {
+    match state {
+        ServerState::Idle => "idle",
+        ServerState::Starting => "starting",
+        ServerState::Connected => "connected",
+        ServerState::Failed => "failed",
+        ServerState::Stopped => "stopped",
+    }
+}
+
+/// Such as `connected (5 tools)`, or why not.
+fn summary(server: &ServerReport) -> String {
+    let tools = style::count(server.tools.len(), "tool");
+    let retry = server.retry_in.map(|wait| format!(" (next try in {})", style::duration(wait))).unwrap_or_default();
+    match (server.state, &server.cause) {
+        (ServerState::Connected, _) => format!("connected ({tools})"),
+        (ServerState::Idle, _) => format!("idle ({tools}), starts when needed"),
+        (ServerState::Starting, None) => "starting".into(),
+        (ServerState::Starting, Some(cause)) => format!("starting again: {cause}"),
+        (ServerState::Failed, None) => format!("failed{retry}"),
+        (ServerState::Failed, Some(cause)) => format!("failed: {cause}{retry}"),
+        (ServerState::Stopped, _) => "stopped until `mcploop restart`".into(),
+    }
+}
+
+fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1e3
+}

@@ -1,0 +1,66 @@
+//! `serve`, `stdio` and `demo`.
+
+use super::args::{Demo, Serve, Stdio};
+use super::failure::Failure;
+use super::instance::Instance;
+use super::plan::{Plan, Planner};
+use super::{demo, listen, logging, style};
+use crate::api::Builder;
+use std::process::ExitCode;
+
+pub(crate) fn http(args: Serve) -> Result<ExitCode, Failure> {
+    let planner = Planner::new(Some(args.servers), Some(args.http), args.running, args.limits);
+    over_http("serve", planner, |builder| builder)
+}
+
+pub(crate) fn stdio(args: Stdio) -> Result<ExitCode, Failure> {
+    let mut planner = Planner::new(Some(args.servers), None, args.running, args.limits);
+    let plan = begin(&mut planner)?;
+    let builder = Builder::from_settings(plan.settings.clone()).stdio();
+    Instance::new(builder, planner, plan)?.run(|instance| {
+        instance.register("stdio");
+        instance.watch_config();
+        instance.start_servers();
+        instance.serve()
+    })
+}
+
+pub(crate) fn demo(args: Demo) -> Result<ExitCode, Failure> {
+    // Only the flag counts: as the default child, this inherits the `MCPLOOP_LISTEN` of its parent.
+    if !args.http.listen.is_empty() {
+        return over_http("demo", Planner::new(None, Some(args.http), args.running, args.limits), demo::tools);
+    }
+    let mut planner = Planner::new(None, None, args.running, args.limits);
+    let plan = begin(&mut planner)?;
+    let builder = demo::tools(Builder::from_settings(plan.settings.clone())).stdio();
+    // It is somebody's server and no instance to pick, so it does not register.
+    Instance::new(builder, planner, plan)?.run(|instance| {
+        instance.start_servers();
+        instance.serve()
+    })
+}
+
+fn begin(planner: &mut Planner) -> Result<Plan, Failure> {
+    let plan = planner.plan()?;
+    logging::to_stderr(&plan.log);
+    Ok(plan)
+}
+
+fn over_http(mode: &str, mut planner: Planner, add_tools: fn(Builder) -> Builder) -> Result<ExitCode, Failure> {
+    let plan = begin(&mut planner)?;
+    let listeners = listen::open(&plan.listen, &plan.settings)?;
+    let addresses = listen::addresses_of(&listeners);
+    let builder = add_tools(Builder::from_settings(plan.settings_at(&addresses)));
+    let builder = listeners.into_iter().fold(builder, Builder::listener);
+    let mut instance = Instance::new(builder, planner, plan)?;
+    instance.serve_http_at(addresses.clone())?;
+    instance.run(|instance| {
+        instance.register(mode);
+        instance.watch_config();
+        instance.start_servers();
+        let lines = addresses.iter().map(|address| format!("listening on {}\n", listen::url(address)));
+        style::print(&lines.collect::<String>());
+        instance.notify_systemd("READY=1");
+        instance.serve()
+    })
+}

@@ -1,0 +1,127 @@
+//! The key that signs session ids, and the record of deleted ones. With both, sessions outlive a restart.
+
+use crate::cli::failure::Failure;
+use crate::cli::{paths, private};
+use crate::engine::Engine;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+const KEY_FORMAT: &str = "mcploop session key 1";
+const DELETED_FORMAT: &str = "mcploop deleted sessions 1";
+/// The record is rewritten without what has expired once it has doubled, and is at least this long.
+const LEAST_REWRITE_BYTES: u64 = 256 * 1024;
+
+/// Appends to the record of deleted sessions, which all of a user's instances share.
+pub(crate) struct DeletedSessions {
+    path: PathBuf,
+    key: [u8; 32],
+    rewrite_at: u64,
+    failing: bool,
+}
+
+/// Only a `key_file` that was asked for by name is worth failing for.
+pub(crate) fn restore(engine: &mut Engine, key_file: Option<&Path>) -> Result<Option<DeletedSessions>, Failure> {
+    let named_key = key_file.map(load_key).transpose();
+    let named_key = named_key.map_err(|error| Failure::usage(format!("cannot use the session key {error}")))?;
+    let mut restore_from_state = || {
+        let folder = paths::state_home().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
+        private::folder(&folder)?;
+        let key = named_key.map_or_else(|| load_key(&folder.join("session-key")), Ok)?;
+        let path = folder.join("deleted-sessions");
+        let mut deleted = DeletedSessions { path, key, rewrite_at: LEAST_REWRITE_BYTES, failing: false };
+        deleted.read_into(engine).map_err(|error| private::naming(&deleted.path, error))?;
+        deleted.rewrite_at = deleted.rewrite_at.max(2 * engine.deleted_sessions().concat().len() as u64);
+        io::Result::Ok(deleted)
+    };
+    match (restore_from_state(), named_key) {
+        (Ok(deleted), _) => return Ok(Some(deleted)),
+        (Err(error), None) => log::warn!("sessions will not outlive this process: {error}"),
+        (Err(error), Some(key)) => {
+            log::warn!("a restart will forget which sessions were deleted: {error}");
+            engine.restore_sessions(key, &mut std::iter::empty());
+        }
+    }
+    Ok(None)
+}
+
+fn load_key(path: &Path) -> io::Result<[u8; 32]> {
+    let load = || {
+        create_if_missing(path, || {
+            let mut key = [0; 32];
+            getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+            Ok(format!("{KEY_FORMAT}\n{}\n", super::encode(&key)))
+        })?;
+        let text = io::read_to_string(File::open(path)?.take(1024))?;
+        let key = text.strip_prefix(KEY_FORMAT).and_then(|key| super::decode(key.trim()));
+        key.ok_or_else(unreadable)
+    };
+    load().map_err(|error| private::naming(path, error))
+}
+
+fn unreadable() -> io::Error {
+    io::Error::other("it is damaged or from a newer mcploop; remove it to get a new one")
+}
+
+/// Of several instances that start at once, one wins and all read its file. An empty file is what a power cut leaves.
+fn create_if_missing(path: &Path, content: impl FnOnce() -> io::Result<String>) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(file) if file.is_file() && file.len() == 0 => private::replace(path, content()?.as_bytes()),
+        Ok(_) => Ok(()),
+        Err(_) => {
+            let draft = private::draft_of(path);
+            let file = private::options().write(true).create(true).truncate(true).open(&draft);
+            let written = file.and_then(|mut file| file.write_all(content()?.as_bytes()));
+            let linked = written.and_then(|()| fs::hard_link(&draft, path));
+            let _ = fs::remove_file(draft);
+            linked.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+        }
+    }
+}
+
+impl DeletedSessions {
+    pub fn append(&mut self, engine: &mut Engine, records: &[String]) {
+        // The leading newline ends whatever a full disk left of an earlier line.
+        let appended = self.write(format!("\n{}", records.join("\n")).as_bytes());
+        let outcome = appended.and_then(|length| if length >= self.rewrite_at { self.rewrite(engine) } else { Ok(()) });
+        if let (Err(error), false) = (&outcome, self.failing) {
+            log::warn!("a restart may forget that a session was deleted: {}: {error}", self.path.display());
+        }
+        self.failing = outcome.is_err();
+    }
+
+    /// Opens the file anew, since another instance may have replaced it. Returns its length.
+    fn write(&self, lines: &[u8]) -> io::Result<u64> {
+        create_if_missing(&self.path, || Ok(DELETED_FORMAT.into()))?;
+        let mut file = File::options().append(true).open(&self.path)?;
+        file.write_all(lines)?;
+        Ok(file.metadata()?.len())
+    }
+
+    /// Returns the file, read to its end.
+    fn read_into(&self, engine: &mut Engine) -> io::Result<File> {
+        create_if_missing(&self.path, || Ok(DELETED_FORMAT.into()))?;
+        let (mut file, mut bytes) = (File::open(&self.path)?, Vec::new());
+        file.read_to_end(&mut bytes)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let mut lines = text.lines();
+        if lines.next() != Some(DELETED_FORMAT) {
+            return Err(unreadable());
+        }
+        engine.restore_sessions(self.key, &mut lines);
+        Ok(file)
+    }
+
+    /// Keeps other instances' records too, even those that they add meanwhile.
+    fn rewrite(&mut self, engine: &mut Engine) -> io::Result<()> {
+        // Set first, so that a disk with no room for the copy is not tried at every deletion.
+        self.rewrite_at *= 2;
+        let mut old = self.read_into(engine)?;
+        let content = [vec![DELETED_FORMAT.to_owned()], engine.deleted_sessions()].concat().join("\n");
+        private::replace(&self.path, content.as_bytes())?;
+        let mut added_meanwhile = Vec::new();
+        old.read_to_end(&mut added_meanwhile)?;
+        self.rewrite_at = LEAST_REWRITE_BYTES.max(2 * self.write(&added_meanwhile)?);
+        Ok(())
+    }
+}
