@@ -1,0 +1,225 @@
+//! Builds an outgoing message from new text and spans of a received one. Payloads are never decoded.
+
+use super::json::{Json, is_separator};
+use super::keys::{Key, Keys};
+use super::message::{LARGE_BYTES, Message};
+use super::text::find_line_break;
+use crate::base::outbuf::OutBuf;
+use bytes::Bytes;
+use std::ops::Range;
+
+/// JSON text that many messages will carry, such as a list of tools.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Prepared {
+    bytes: Bytes,
+    has_line_break: bool,
+}
+
+impl Prepared {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Prepared { has_line_break: find_line_break(&bytes, 0).is_some(), bytes: bytes.into() }
+    }
+
+    pub fn json(&self) -> Json<'_> {
+        Json(&self.bytes)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Draft {
+    text: Vec<u8>,
+    /// Large spans, each with the offset in `text` at which it belongs.
+    shared: Vec<(usize, Prepared)>,
+}
+
+impl Draft {
+    pub fn clear(&mut self) -> &mut Self {
+        self.text.clear();
+        self.text.shrink_to(4 * LARGE_BYTES);
+        self.shared.clear();
+        self
+    }
+
+    pub fn len(&self) -> usize {
+        self.text.len() + self.shared.iter().map(|(_, piece)| piece.bytes.len()).sum::<usize>()
+    }
+
+    /// How much `write_on_one_line` writes.
+    pub fn len_on_one_line(&self) -> usize {
+        let broken = self.shared.iter().filter(|(_, piece)| piece.has_line_break).map(|(_, piece)| &piece.bytes[..]);
+        let growth = |text: &[u8]| {
+            let breaks = std::iter::successors(find_line_break(text, 0), |last| find_line_break(text, last.end));
+            breaks.map(|found| found.replacement.len() - (found.end - found.start)).sum::<usize>()
+        };
+        self.len() + broken.map(growth).sum::<usize>() + growth(&self.text)
+    }
+
+    /// Adds JSON text as it is.
+    #[inline]
+    pub fn raw(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.text.extend_from_slice(text.as_ref());
+        self
+    }
+
+    pub fn string(&mut self, text: &str) -> &mut Self {
+        // Writing a string to a Vec cannot fail.
+        let _ = serde_json::to_writer(&mut self.text, text);
+        self
+    }
+
+    #[inline]
+    pub fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.raw(itoa::Buffer::new().format(number))
+    }
+
+    /// Adds a comma, unless an object or array has just been opened.
+    #[inline]
+    pub fn comma(&mut self) -> &mut Self {
+        let ends_shared = self.shared.last().is_some_and(|(offset, _)| *offset == self.text.len());
+        if ends_shared || !matches!(self.text.last(), Some(b'{' | b'[')) {
+            self.text.push(b',');
+        }
+        self
+    }
+
+    /// Begins a member. `name` needs no escaping.
+    #[inline]
+    pub fn key(&mut self, name: &str) -> &mut Self {
+        self.comma().raw("\"").raw(name).raw("\":")
+    }
+
+    /// Writes an object member with `fill`, or nothing if `fill` adds nothing to it.
+    #[inline]
+    pub fn object_unless_empty(&mut self, name: &str, fill: impl FnOnce(&mut Draft)) -> &mut Self {
+        let before = self.text.len();
+        let opened = self.key(name).raw("{").len();
+        fill(self);
+        if self.len() > opened {
+            return self.raw("}");
+        }
+        self.text.truncate(before);
+        self
+    }
+
+    pub fn prepared(&mut self, piece: &Prepared) -> &mut Self {
+        if piece.bytes.len() < LARGE_BYTES {
+            return self.raw(&piece.bytes);
+        }
+        self.shared.push((self.text.len(), piece.clone()));
+        self
+    }
+
+    #[inline]
+    fn span(&mut self, message: &Message, range: Range<usize>) -> &mut Self {
+        match message.shared() {
+            Some(bytes) if range.len() >= LARGE_BYTES => {
+                self.prepared(&Prepared { bytes: bytes.slice(range), has_line_break: message.has_line_break() })
+            }
+            _ => self.raw(&message.bytes()[range]),
+        }
+    }
+
+    /// Adds the value of `key`, or `null`.
+    #[inline]
+    pub fn value(&mut self, message: &Message, key: Key) -> &mut Self {
+        match message.range(key) {
+            Some(range) => self.span(message, range),
+            None => self.raw("null"),
+        }
+    }
+
+    /// Adds the members of the object at `container`, apart from `omit`, to the object being written.
+    pub fn members(&mut self, message: &Message, container: Key, omit: Keys) -> &mut Self {
+        let bytes = message.bytes();
+        let Some(object) = message.range(container).filter(|range| bytes[range.start] == b'{') else { return self };
+        let (mut at, end) = (object.start + 1, object.end - 1);
+        while at < end {
+            let omitted = message.members(omit).filter(|member| (at..end).contains(&(member.key as usize)));
+            let next = omitted.min_by_key(|member| member.key);
+            let (run_end, resume) = next.map_or((end, end), |member| (member.key as usize, member.end as usize));
+            let is_content = |byte: &u8| !is_separator(*byte);
+            let run = &bytes[at..run_end];
+            if let (Some(first), Some(last)) = (run.iter().position(is_content), run.iter().rposition(is_content)) {
+                self.comma().span(message, at + first..at + last + 1);
+            }
+            at = resume;
+        }
+        self
+    }
+
+    /// Adds the members of `object`, apart from those named in `omit`, to the object being written.
+    pub fn members_of(&mut self, object: Json<'_>, omit: &[&str]) -> &mut Self {
+        for (key, value) in object.members().filter(|(key, _)| !omit.iter().any(|name| key.is(name))) {
+            self.comma().raw(key.0).raw(":").raw(value.0);
+        }
+        self
+    }
+
+    /// Begins a message like `message`, with whatever unknown members its envelope has.
+    #[inline]
+    pub fn envelope(&mut self, message: &Message) -> &mut Self {
+        self.clear().raw(r#"{"jsonrpc":"2.0""#);
+        if message.has(Key::Other) { self.members(message, Key::Root, Keys::ENVELOPE) } else { self }
+    }
+
+    /// Begins a response, up to where `"result"` or `"error"` goes.
+    pub fn response(&mut self, id: Option<Json<'_>>) -> &mut Self {
+        self.clear().raw(r#"{"jsonrpc":"2.0","id":"#).raw(id.map_or(&b"null"[..], |id| id.0))
+    }
+
+    /// Begins a request, or without `id` a notification, with its `params` left open.
+    pub fn request(&mut self, id: Option<u64>, method: &str) -> &mut Self {
+        self.clear().raw(r#"{"jsonrpc":"2.0""#);
+        if let Some(id) = id {
+            self.key("id").number(id);
+        }
+        self.key("method").string(method).key("params").raw("{")
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut out = OutBuf::default();
+        self.write(&mut out);
+        out.slices().collect::<Vec<_>>().concat()
+    }
+
+    /// Writes the message byte for byte.
+    pub fn write(&self, out: &mut OutBuf) {
+        let mut at = 0;
+        for (offset, piece) in &self.shared {
+            out.push(&self.text[at..*offset]);
+            out.push_shared(piece.bytes.clone());
+            at = *offset;
+        }
+        out.push(&self.text[at..]);
+    }
+
+    /// Writes the message so that no reader finds the end of a line in it.
+    pub fn write_on_one_line(&self, out: &mut OutBuf) {
+        let mut at = 0;
+        for (offset, piece) in &self.shared {
+            write_unbroken(&self.text[at..*offset], None, out);
+            match piece.has_line_break {
+                true => write_unbroken(&piece.bytes, Some(&piece.bytes), out),
+                false => out.push_shared(piece.bytes.clone()),
+            }
+            at = *offset;
+        }
+        write_unbroken(&self.text[at..], None, out);
+    }
+}
+
+/// `owner` is `text` itself, where long runs of it can be shared.
+fn write_unbroken(text: &[u8], owner: Option<&Bytes>, out: &mut OutBuf) {
+    let mut at = 0;
+    loop {
+        let found = find_line_break(text, at);
+        let run = at..found.as_ref().map_or(text.len(), |line_break| line_break.start);
+        match owner {
+            Some(owner) if run.len() >= LARGE_BYTES => out.push_shared(owner.slice(run)),
+            _ => out.push(&text[run]),
+        }
+        let Some(line_break) = found else { return };
+        out.push(line_break.replacement);
+        at = line_break.end;
+    }
+}

@@ -1,0 +1,144 @@
+//! Looks into JSON that the scanner has accepted, where it lies. Only the strings that are asked for get decoded.
+
+use super::text::{end_of_plain_text, parse_decimal};
+use std::borrow::Cow;
+
+/// One value, with no space around it. On text that is not valid JSON the answers are wrong, but nothing panics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Json<'a>(pub &'a [u8]);
+
+impl<'a> Json<'a> {
+    pub const EMPTY_OBJECT: Json<'static> = Json(b"{}");
+
+    pub fn is_object(self) -> bool {
+        self.0.first() == Some(&b'{')
+    }
+
+    pub fn is_array(self) -> bool {
+        self.0.first() == Some(&b'[')
+    }
+
+    pub fn is_string(self) -> bool {
+        self.0.first() == Some(&b'"')
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self.0.first(), Some(b'-' | b'0'..=b'9'))
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == b"null"
+    }
+
+    pub fn is_true(self) -> bool {
+        self.0 == b"true"
+    }
+
+    /// A string's UTF-8. `None` for other values and for half a surrogate pair.
+    #[inline]
+    pub fn as_bytes(self) -> Option<Cow<'a, [u8]>> {
+        let [b'"', inner @ .., b'"'] = self.0 else { return None };
+        match end_of_plain_text(self.0, 1) > inner.len() {
+            true => Some(inner.into()),
+            false => unescape(self.0).map(Cow::Owned),
+        }
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        match self.as_bytes()? {
+            Cow::Borrowed(bytes) => std::str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::Owned),
+        }
+    }
+
+    /// Whether this is the string `text`.
+    #[inline]
+    pub fn is(self, text: &str) -> bool {
+        self.as_bytes().is_some_and(|bytes| *bytes == *text.as_bytes())
+    }
+
+    pub fn as_u64(self) -> Option<u64> {
+        parse_decimal(self.0)
+    }
+
+    pub fn as_f64(self) -> Option<f64> {
+        std::str::from_utf8(self.0).ok().filter(|_| self.is_number())?.parse().ok()
+    }
+
+    /// Whether two ids are the same: `"a"` is `"\u0061"`, but `1` is not `"1"`.
+    pub fn same_id(self, other: Json<'_>) -> bool {
+        self.0 == other.0 || self.as_bytes().is_some_and(|text| Some(text) == other.as_bytes())
+    }
+
+    /// The last member of that name, as most parsers have it.
+    pub fn get(self, name: &str) -> Option<Json<'a>> {
+        self.members().filter(|(key, _)| key.is(name)).map(|(_, value)| value).last()
+    }
+
+    pub fn at(self, path: &[&str]) -> Option<Json<'a>> {
+        path.iter().try_fold(self, |value, name| value.get(name))
+    }
+
+    pub fn text(self, name: &str) -> Option<Cow<'a, str>> {
+        self.get(name)?.as_str()
+    }
+
+    /// Keys and values. Empty for anything but an object.
+    pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
+        let mut values = self.inner_values(self.is_object());
+        std::iter::from_fn(move || Some((values.next()?, values.next()?)))
+    }
+
+    /// Empty for anything but an array.
+    pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
+        self.inner_values(self.is_array())
+    }
+
+    fn inner_values(self, wanted: bool) -> impl Iterator<Item = Json<'a>> {
+        let mut rest = self.0.get(1..self.0.len().saturating_sub(1)).filter(|_| wanted).unwrap_or_default();
+        std::iter::from_fn(move || {
+            rest = &rest[rest.iter().position(|byte| !is_separator(*byte))?..];
+            let value;
+            (value, rest) = rest.split_at(value_length(rest));
+            Some(Json(value))
+        })
+    }
+}
+
+#[cold]
+fn unescape(quoted: &[u8]) -> Option<Vec<u8>> {
+    serde_json::from_slice::<String>(quoted).ok().map(String::into_bytes)
+}
+
+pub(crate) fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':' | b' ' | b'\t' | b'\r' | b'\n')
+}
+
+/// The length of the value that `bytes` starts with: at least one.
+fn value_length(bytes: &[u8]) -> usize {
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = end_of_string(bytes, at),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            _ if bytes.get(at).is_some_and(|next| !is_separator(*next)) => continue,
+            _ => {}
+        }
+        if depth == 0 {
+            break;
+        }
+    }
+    at.min(bytes.len())
+}
+
+fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    loop {
+        at = end_of_plain_text(bytes, at);
+        match bytes.get(at) {
+            Some(b'\\') => at += 2,
+            _ => return at + 1,
+        }
+    }
+}

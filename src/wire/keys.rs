@@ -1,0 +1,144 @@
+//! The members of a JSON-RPC message that routing looks at. All others pass through unseen.
+
+/// Nesting level 1 is the envelope, 2 its `params`, `result` or `error`, and 3 the `_meta` in that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    Other,
+    Root,
+
+    JsonRpc,
+    Id,
+    Method,
+    Params,
+    Result,
+    Error,
+
+    Name,
+    Uri,
+    Ref,
+    Arguments,
+    Meta,
+    RequestId,
+    ProgressToken,
+    ResultType,
+    RequestState,
+    InputResponses,
+    Task,
+    TaskId,
+    TtlMs,
+    CacheScope,
+    StructuredContent,
+
+    MetaProgressToken,
+    ProtocolVersion,
+    ClientCapabilities,
+    ClientInfo,
+    LogLevel,
+    SubscriptionId,
+    ServerInfo,
+    RelatedTask,
+}
+
+pub(crate) const KEY_COUNT: usize = Key::RelatedTask as usize + 1;
+
+/// No known key is longer than this, even with every character escaped.
+pub(crate) const LONGEST_ESCAPED_KEY: usize = 6 * 48;
+
+impl Key {
+    #[inline]
+    pub fn classify(level: usize, name: &[u8]) -> Key {
+        match level {
+            1 => match name {
+                b"jsonrpc" => Key::JsonRpc,
+                b"id" => Key::Id,
+                b"method" => Key::Method,
+                b"params" => Key::Params,
+                b"result" => Key::Result,
+                b"error" => Key::Error,
+                _ => Key::Other,
+            },
+            2 => match name {
+                b"name" => Key::Name,
+                b"uri" => Key::Uri,
+                b"ref" => Key::Ref,
+                b"arguments" => Key::Arguments,
+                b"_meta" => Key::Meta,
+                b"requestId" => Key::RequestId,
+                b"progressToken" => Key::ProgressToken,
+                b"resultType" => Key::ResultType,
+                b"requestState" => Key::RequestState,
+                b"inputResponses" => Key::InputResponses,
+                b"task" => Key::Task,
+                b"taskId" => Key::TaskId,
+                b"ttlMs" => Key::TtlMs,
+                b"cacheScope" => Key::CacheScope,
+                b"structuredContent" => Key::StructuredContent,
+                _ => Key::Other,
+            },
+            _ => match name.strip_prefix(b"io.modelcontextprotocol/") {
+                Some(rest) if rest == b"protocolVersion" => Key::ProtocolVersion,
+                Some(rest) if rest == b"clientCapabilities" => Key::ClientCapabilities,
+                Some(rest) if rest == b"clientInfo" => Key::ClientInfo,
+                Some(rest) if rest == b"logLevel" => Key::LogLevel,
+                Some(rest) if rest == b"subscriptionId" => Key::SubscriptionId,
+                Some(rest) if rest == b"serverInfo" => Key::ServerInfo,
+                Some(rest) if rest == b"related-task" => Key::RelatedTask,
+                None if name == b"progressToken" => Key::MetaProgressToken,
+                _ => Key::Other,
+            },
+        }
+    }
+
+    /// Whether the members of this key's object are indexed too.
+    pub fn is_container(self) -> bool {
+        matches!(self, Key::Root | Key::Params | Key::Result | Key::Error | Key::Meta)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Keys(u32);
+
+impl Keys {
+    pub const NONE: Keys = Keys(0);
+    pub const ENVELOPE: Keys = Keys::of(&[Key::JsonRpc, Key::Id, Key::Method, Key::Params, Key::Result, Key::Error]);
+
+    pub const fn of(keys: &[Key]) -> Keys {
+        match keys {
+            [] => Keys::NONE,
+            [first, rest @ ..] => Keys::of(rest).with(*first),
+        }
+    }
+
+    pub const fn with(self, key: Key) -> Keys {
+        Keys(self.0 | 1 << key as u32)
+    }
+
+    pub const fn with_if(self, key: Key, wanted: bool) -> Keys {
+        Keys(self.0 | (wanted as u32) << key as u32)
+    }
+
+    pub const fn without(self, key: Key) -> Keys {
+        Keys(self.0 & !(1 << key as u32))
+    }
+
+    pub const fn common(self, other: Keys) -> Keys {
+        Keys(self.0 & other.0)
+    }
+
+    pub const fn has(self, key: Key) -> bool {
+        self.0 & 1 << key as u32 != 0
+    }
+
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Each key as the number that `key as usize` gives.
+    pub fn numbers(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+            self.0 &= self.0 - 1;
+            Some(lowest)
+        })
+    }
+}

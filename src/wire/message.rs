@@ -1,0 +1,186 @@
+//! One JSON-RPC message with the index of its routing members, and the pool that saves allocating one per call.
+
+use super::json::Json;
+use super::keys::{Key, Keys};
+use super::mirrors::Mirrors;
+use super::scan::{JsonError, Member, Scanner};
+use bytes::Bytes;
+use std::ops::Range;
+
+/// From this size on, bytes are passed along by reference instead of being copied.
+pub(crate) const LARGE_BYTES: usize = 16 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Message {
+    buffer: Vec<u8>,
+    /// Takes the place of `buffer` once a large message is complete.
+    shared: Option<Bytes>,
+    scanner: Scanner,
+    /// The `Mcp-*` headers that it came with.
+    pub mirrors: Mirrors,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Request,
+    Notification,
+    Response,
+}
+
+impl Message {
+    pub fn bytes(&self) -> &[u8] {
+        self.shared.as_deref().unwrap_or(&self.buffer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes().len()
+    }
+
+    /// Ends the input. Members may be asked for only if this succeeds.
+    pub fn finish(&mut self) -> Result<(), JsonError> {
+        if self.buffer.len() >= LARGE_BYTES {
+            self.shared = Some(std::mem::take(&mut self.buffer).into());
+        }
+        self.scanner.finish(self.len())
+    }
+
+    #[inline]
+    pub fn has(&self, key: Key) -> bool {
+        self.scanner.present.has(key)
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<Json<'_>> {
+        self.bytes().get(self.range(key)?).map(Json)
+    }
+
+    /// The value of `key`, or `{}`.
+    pub fn object(&self, key: Key) -> Json<'_> {
+        self.get(key).unwrap_or(Json::EMPTY_OBJECT)
+    }
+
+    #[inline]
+    pub fn range(&self, key: Key) -> Option<Range<usize>> {
+        let member = self.scanner.members[key as usize];
+        self.has(key).then_some(member.start as usize..member.end as usize)
+    }
+
+    pub fn has_any(&self, keys: Keys) -> bool {
+        !self.scanner.present.common(keys).is_empty()
+    }
+
+    pub(super) fn members(&self, keys: Keys) -> impl Iterator<Item = Member> {
+        self.scanner.present.common(keys).numbers().map(|number| self.scanner.members[number])
+    }
+
+    pub(super) fn shared(&self) -> Option<&Bytes> {
+        self.shared.as_ref()
+    }
+
+    pub(super) fn has_line_break(&self) -> bool {
+        self.scanner.has_line_break
+    }
+
+    /// The id, if an answer could carry it.
+    pub fn id(&self) -> Option<Json<'_>> {
+        self.get(Key::Id).filter(|id| (id.is_string() || id.is_number()) && !self.scanner.repeated.has(Key::Id))
+    }
+
+    /// Checks the envelope. Where two parsers could disagree on a key that decides the route, the message is refused.
+    pub fn kind(&self) -> Result<Kind, &'static str> {
+        let is_response = self.has(Key::Result) || self.has(Key::Error);
+        let repeated = self.scanner.repeated.without(Key::Other);
+        if !self.object(Key::Root).is_object() {
+            Err("a message must be a JSON object")
+        } else if !if is_response { repeated.common(Keys::ENVELOPE) } else { repeated }.is_empty() {
+            Err("a duplicate key makes the message ambiguous")
+        } else if !self.get(Key::JsonRpc).is_some_and(|version| version.is("2.0")) {
+            Err(r#""jsonrpc" must be "2.0""#)
+        } else if is_response {
+            let ambiguous = self.has(Key::Method) || (self.has_value(Key::Result) && self.has_value(Key::Error));
+            if ambiguous {
+                Err(r#"only one of "method", "result" and "error" may be given"#)
+            } else {
+                Ok(Kind::Response)
+            }
+        } else if !self.get(Key::Method).is_some_and(Json::is_string) {
+            Err(r#""method" must be a string"#)
+        } else if self.has_value(Key::Params) && !self.object(Key::Params).is_object() {
+            Err(r#""params" must be an object"#)
+        } else if !self.has(Key::Id) {
+            Ok(Kind::Notification)
+        } else {
+            self.id().map(|_| Kind::Request).ok_or(r#""id" must be a string or a number"#)
+        }
+    }
+
+    /// Some serialisers write `null` for what is absent.
+    #[inline]
+    pub fn has_value(&self, key: Key) -> bool {
+        self.get(key).is_some_and(|value| !value.is_null())
+    }
+}
+
+/// As many as a busy turn has in hand at once.
+const MOST_SPARE_MESSAGES: usize = 256;
+/// Fresh memory costs a page fault every 4 KiB, which is more than relaying it does, so a few large buffers are kept.
+const MOST_SPARE_LARGE: usize = 4;
+const MOST_SPARE_LARGE_BYTES: usize = 4 * 1024 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    #[expect(clippy::vec_box, reason = "messages are handed out boxed")]
+    messages: Vec<Box<Message>>,
+    /// Reusable once the output that shares them has been written.
+    large: Vec<Bytes>,
+}
+
+impl Pool {
+    pub fn take(&mut self) -> Box<Message> {
+        self.messages.pop().unwrap_or_default()
+    }
+
+    /// Adds input to a message that is not finished, and scans it.
+    #[inline]
+    pub fn append(&mut self, message: &mut Message, bytes: &[u8]) {
+        if message.buffer.capacity() < LARGE_BYTES && message.buffer.len() + bytes.len() >= LARGE_BYTES {
+            self.enlarge(&mut message.buffer);
+        }
+        message.buffer.extend_from_slice(bytes);
+        message.scanner.feed(&message.buffer);
+    }
+
+    fn enlarge(&mut self, buffer: &mut Vec<u8>) {
+        if let Some(unused) = self.large.iter().position(Bytes::is_unique) {
+            let mut large = Vec::from(self.large.swap_remove(unused));
+            large.clear();
+            large.extend_from_slice(buffer);
+            *buffer = large;
+        }
+    }
+
+    pub fn parse(&mut self, bytes: &[u8]) -> Result<Box<Message>, JsonError> {
+        let mut message = self.take();
+        self.append(&mut message, bytes);
+        message.finish().map(|()| message)
+    }
+
+    pub fn put(&mut self, mut message: Box<Message>) {
+        let large = message.shared.take().filter(|bytes| bytes.len() <= MOST_SPARE_LARGE_BYTES);
+        self.large.extend(large.filter(|_| self.large.len() < MOST_SPARE_LARGE));
+        if self.messages.len() < MOST_SPARE_MESSAGES && message.buffer.capacity() <= LARGE_BYTES {
+            message.buffer.clear();
+            message.scanner.reset();
+            message.mirrors.clear();
+            self.messages.push(message);
+        }
+    }
+
+    pub fn holds_large(&self) -> bool {
+        !self.large.is_empty()
+    }
+
+    pub fn release_large(&mut self) {
+        self.large.clear();
+    }
+}

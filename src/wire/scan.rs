@@ -1,0 +1,336 @@
+//! Validates JSON as it arrives and notes where the routing members lie, without decoding anything.
+//!
+//! Each byte is looked at once however the input is split, so a large message costs a little in each turn of the loop.
+//! Nesting is not limited, and half a surrogate pair passes: neither is the relay's business.
+
+use super::json::Json;
+use super::keys::{KEY_COUNT, Key, Keys, LONGEST_ESCAPED_KEY};
+use super::text::{end_of_plain_text, find_line_break};
+use std::fmt;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct JsonError {
+    pub offset: usize,
+    pub problem: &'static str,
+}
+
+impl fmt::Display for JsonError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at byte {}", self.problem, self.offset)
+    }
+}
+
+/// Offsets of one member: of its key's opening quote, and of its value.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Member {
+    pub key: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Value,
+    ValueOrClose,
+    Key,
+    KeyOrClose,
+    InKey,
+    Colon,
+    InString,
+    InNumber(Number),
+    AfterValue,
+}
+
+/// What was read last in a number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Number {
+    Minus,
+    Zero,
+    Integer,
+    Point,
+    Fraction,
+    E,
+    ExponentSign,
+    Exponent,
+}
+
+impl Number {
+    fn next(self, byte: u8) -> Option<Number> {
+        use Number::*;
+        match (self, byte) {
+            (Minus, b'0') => Some(Zero),
+            (Minus | Integer, b'0'..=b'9') => Some(Integer),
+            (Zero | Integer, b'.') => Some(Point),
+            (Point | Fraction, b'0'..=b'9') => Some(Fraction),
+            (Zero | Integer | Fraction, b'e' | b'E') => Some(E),
+            (E, b'+' | b'-') => Some(ExponentSign),
+            (E | ExponentSign | Exponent, b'0'..=b'9') => Some(Exponent),
+            _ => None,
+        }
+    }
+
+    fn is_complete(self) -> bool {
+        matches!(self, Number::Zero | Number::Integer | Number::Fraction | Number::Exponent)
+    }
+}
+
+/// Why a step stopped early.
+enum Halt {
+    /// The token at this offset is cut short, and is read again when more has come.
+    NeedMore(usize),
+    Invalid(usize, &'static str),
+}
+
+pub(crate) struct Scanner {
+    state: State,
+    at: usize,
+    utf8_checked: usize,
+    /// The closing bracket of each open array or object.
+    closers: Vec<u8>,
+    /// How many of the outermost containers are indexed.
+    indexed_depth: usize,
+    /// The member being read at each indexed depth.
+    open: [Key; 4],
+    key_start: usize,
+    key_has_escape: bool,
+    error: Option<JsonError>,
+    pub members: [Member; KEY_COUNT],
+    pub present: Keys,
+    pub repeated: Keys,
+    pub has_line_break: bool,
+}
+
+impl Default for Scanner {
+    fn default() -> Self {
+        Scanner {
+            state: State::Value,
+            at: 0,
+            utf8_checked: 0,
+            closers: Vec::new(),
+            indexed_depth: 0,
+            open: [Key::Root; 4],
+            key_start: 0,
+            key_has_escape: false,
+            error: None,
+            members: [Member::default(); KEY_COUNT],
+            present: Keys::of(&[Key::Root]),
+            repeated: Keys::NONE,
+            has_line_break: false,
+        }
+    }
+}
+
+impl Scanner {
+    /// Like a new one, but keeps its storage. `members` means nothing without `present`, so it stays.
+    pub fn reset(&mut self) {
+        (self.state, self.at, self.utf8_checked, self.indexed_depth) = (State::Value, 0, 0, 0);
+        (self.present, self.repeated) = (Keys::NONE.with(Key::Root), Keys::NONE);
+        (self.error, self.has_line_break) = (None, false);
+        self.closers.clear();
+        self.closers.shrink_to(1024);
+    }
+
+    /// `bytes` is all of the message so far.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        if self.error.is_none() {
+            match self.check_utf8(bytes).and_then(|()| self.run(bytes)) {
+                Ok(()) => self.at = bytes.len(),
+                Err(Halt::NeedMore(at)) => self.at = at,
+                Err(Halt::Invalid(offset, problem)) => self.error = Some(JsonError { offset, problem }),
+            }
+        }
+    }
+
+    /// No more will come; `length` is how much was fed.
+    pub fn finish(&mut self, length: usize) -> Result<(), JsonError> {
+        if self.closers.is_empty() && matches!(self.state, State::InNumber(number) if number.is_complete()) {
+            self.state = self.end_value(length);
+        }
+        let complete = self.state == State::AfterValue && self.closers.is_empty() && self.at == length;
+        let cut_short = JsonError { offset: length, problem: "unexpected end" };
+        self.error.or((!complete).then_some(cut_short)).map_or(Ok(()), Err)
+    }
+
+    fn check_utf8(&mut self, bytes: &[u8]) -> Result<(), Halt> {
+        let fresh = &bytes[self.utf8_checked..];
+        if fresh.is_ascii() {
+            self.utf8_checked = bytes.len();
+            return Ok(());
+        }
+        let valid = match std::str::from_utf8(fresh) {
+            Ok(_) => fresh.len(),
+            Err(error) if error.error_len().is_none() => error.valid_up_to(),
+            Err(error) => return Err(Halt::Invalid(self.utf8_checked + error.valid_up_to(), "invalid UTF-8")),
+        };
+        self.has_line_break = self.has_line_break || find_line_break(&fresh[..valid], 0).is_some();
+        self.utf8_checked += valid;
+        Ok(())
+    }
+
+    fn run(&mut self, bytes: &[u8]) -> Result<(), Halt> {
+        let mut at = self.at;
+        if at == 0 && BYTE_ORDER_MARK.starts_with(&bytes[..bytes.len().min(3)]) {
+            at = if bytes.len() < 3 { return Err(Halt::NeedMore(0)) } else { 3 };
+        }
+        while let Some(&byte) = bytes.get(at) {
+            at = match (self.state, byte) {
+                (State::InString, _) => self.string(bytes, at)?,
+                (State::InKey, _) => self.key(bytes, at)?,
+                (State::InNumber(number), _) => self.number(number, bytes, at)?,
+                (State::Key | State::KeyOrClose, b'"') => {
+                    (self.state, self.key_start, self.key_has_escape) = (State::InKey, at, false);
+                    self.key(bytes, at + 1)?
+                }
+                (State::AfterValue, b',') if !self.closers.is_empty() => {
+                    self.state = if self.closers.last() == Some(&b'}') { State::Key } else { State::Value };
+                    at + 1
+                }
+                (State::AfterValue | State::KeyOrClose | State::ValueOrClose, b'}' | b']') => self.close(byte, at)?,
+                (_, b' ' | b'\t') => at + 1,
+                (_, b'\n' | b'\r') => {
+                    self.has_line_break |= !self.closers.is_empty();
+                    at + 1
+                }
+                (State::Value | State::ValueOrClose, _) => self.value(bytes, at)?,
+                (State::Colon, b':') => {
+                    self.state = State::Value;
+                    at + 1
+                }
+                (State::Colon, _) => return Err(Halt::Invalid(at, "expected ':'")),
+                (State::Key | State::KeyOrClose, _) => return Err(Halt::Invalid(at, "expected a key in quotes")),
+                (State::AfterValue, _) => return Err(Halt::Invalid(at, "unexpected text after a value")),
+            };
+        }
+        Ok(())
+    }
+
+    /// The member whose value is being read, or `Other` where nothing is indexed.
+    #[inline]
+    fn current(&self) -> Key {
+        if self.closers.len() == self.indexed_depth { self.open[self.indexed_depth] } else { Key::Other }
+    }
+
+    #[inline]
+    fn value(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
+        let key = self.current();
+        self.members[key as usize].start = at as u32;
+        self.state = match bytes[at] {
+            b'"' => {
+                self.state = State::InString;
+                return self.string(bytes, at + 1);
+            }
+            b'{' => {
+                self.indexed_depth += usize::from(key.is_container());
+                self.closers.push(b'}');
+                State::KeyOrClose
+            }
+            b'[' => {
+                self.closers.push(b']');
+                State::ValueOrClose
+            }
+            b'-' => State::InNumber(Number::Minus),
+            b'0' => State::InNumber(Number::Zero),
+            b'1'..=b'9' => State::InNumber(Number::Integer),
+            b't' => return self.literal(b"true", bytes, at),
+            b'f' => return self.literal(b"false", bytes, at),
+            _ => return self.literal(b"null", bytes, at),
+        };
+        Ok(at + 1)
+    }
+
+    #[inline]
+    fn end_value(&mut self, end: usize) -> State {
+        self.members[self.current() as usize].end = end as u32;
+        State::AfterValue
+    }
+
+    #[inline]
+    fn close(&mut self, closer: u8, at: usize) -> Result<usize, Halt> {
+        if self.closers.pop() != Some(closer) {
+            return Err(Halt::Invalid(at, "unmatched bracket"));
+        }
+        self.indexed_depth = self.indexed_depth.min(self.closers.len());
+        self.state = self.end_value(at + 1);
+        Ok(at + 1)
+    }
+
+    fn literal(&mut self, word: &[u8], bytes: &[u8], at: usize) -> Result<usize, Halt> {
+        if bytes[at..].starts_with(word) {
+            self.state = self.end_value(at + word.len());
+            Ok(at + word.len())
+        } else if word.starts_with(&bytes[at..]) {
+            Err(Halt::NeedMore(at))
+        } else {
+            Err(Halt::Invalid(at, "expected a value"))
+        }
+    }
+
+    fn number(&mut self, mut number: Number, bytes: &[u8], mut at: usize) -> Result<usize, Halt> {
+        while let Some(&byte) = bytes.get(at) {
+            match number.next(byte) {
+                Some(next) => (number, at) = (next, at + 1),
+                None if number.is_complete() => {
+                    self.state = self.end_value(at);
+                    return Ok(at);
+                }
+                None => return Err(Halt::Invalid(at, "malformed number")),
+            }
+        }
+        self.state = State::InNumber(number);
+        Ok(at)
+    }
+
+    #[inline]
+    fn string(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
+        let end = self.closing_quote(bytes, at)? + 1;
+        self.state = self.end_value(end);
+        Ok(end)
+    }
+
+    #[inline]
+    fn key(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
+        let quote = self.closing_quote(bytes, at)?;
+        let level = self.closers.len();
+        if level == self.indexed_depth {
+            let key = match self.key_has_escape {
+                false => Key::classify(level, &bytes[self.key_start + 1..quote]),
+                true => classify_escaped(level, &bytes[self.key_start..=quote]),
+            };
+            self.repeated = self.repeated.with_if(key, self.present.has(key));
+            self.present = self.present.with(key);
+            self.members[key as usize].key = self.key_start as u32;
+            self.open[level] = key;
+        }
+        let colon_follows = bytes.get(quote + 1) == Some(&b':');
+        self.state = if colon_follows { State::Value } else { State::Colon };
+        Ok(quote + 1 + usize::from(colon_follows))
+    }
+
+    #[inline]
+    fn closing_quote(&mut self, bytes: &[u8], mut at: usize) -> Result<usize, Halt> {
+        loop {
+            at = end_of_plain_text(bytes, at);
+            at += match &bytes[at..] {
+                [b'"', ..] => return Ok(at),
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', digits @ ..] if digits.iter().take(4).all(u8::is_ascii_hexdigit) => match digits.len() {
+                    0..4 => return Err(Halt::NeedMore(at)),
+                    _ => 6,
+                },
+                [] | [b'\\'] => return Err(Halt::NeedMore(at)),
+                [b'\\', ..] => return Err(Halt::Invalid(at, "invalid escape")),
+                _ => return Err(Halt::Invalid(at, "control character in a string")),
+            };
+            self.key_has_escape = true;
+        }
+    }
+}
+
+/// The receiver will decode `"\u0069d"` as `id`, so routing must too.
+#[cold]
+fn classify_escaped(level: usize, quoted: &[u8]) -> Key {
+    let name = (quoted.len() <= LONGEST_ESCAPED_KEY).then(|| Json(quoted).as_str()).flatten();
+    name.map_or(Key::Other, |name| Key::classify(level, name.as_bytes()))
+}

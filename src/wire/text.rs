@@ -1,0 +1,127 @@
+//! Fast searches through JSON text, and making text safe to show.
+
+use std::fmt::Write;
+
+/// The offset of the first quote, backslash or control character at or after `start`, or the length of `bytes`.
+#[inline]
+pub(crate) fn end_of_plain_text(bytes: &[u8], start: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let mut at = start;
+    while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk::<8>) {
+        let word = u64::from_le_bytes(*word);
+        // A byte's top bit is set where the subtraction borrowed. Only the lowest such byte is exact, and is used.
+        let below = |value: u64, bound: u64| value.wrapping_sub(ONES * bound) & !value;
+        let found = (below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1)) & (ONES << 7);
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+        if at - start == BLOCK {
+            at = skip_blocks(bytes, at, ends_plain_text);
+        }
+    }
+    while bytes.get(at).is_some_and(|byte| !ends_plain_text(*byte)) {
+        at += 1;
+    }
+    at
+}
+
+fn ends_plain_text(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+const BLOCK: usize = 64;
+
+/// Skips whole blocks in which no byte passes `test`. With no early exit in a block, it compiles to vector code.
+#[inline]
+fn skip_blocks(bytes: &[u8], mut at: usize, test: impl Fn(u8) -> bool) -> usize {
+    while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk::<BLOCK>) {
+        if any(block, &test) {
+            break;
+        }
+        at += BLOCK;
+    }
+    at
+}
+
+#[inline]
+fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(0, |found, byte| found | u8::from(test(*byte))) != 0
+}
+
+/// A character in valid JSON at which some reader would end a line, and what stands for it without changing the value.
+pub(crate) struct LineBreak {
+    pub start: usize,
+    pub end: usize,
+    pub replacement: &'static [u8],
+}
+
+pub(crate) fn find_line_break(bytes: &[u8], mut at: usize) -> Option<LineBreak> {
+    let suspect = |byte: u8| (byte == b'\n') | (byte == b'\r') | (byte == 0xc2) | (byte == 0xe2);
+    while at < bytes.len() {
+        at = skip_blocks(bytes, at, suspect);
+        let block_end = bytes.len().min(at + BLOCK);
+        if any(&bytes[at..block_end], suspect) {
+            for start in at..block_end {
+                let (length, replacement): (usize, &[u8]) = match &bytes[start..] {
+                    [b'\n' | b'\r', ..] => (1, b" "),
+                    [0xc2, 0x85, ..] => (2, br"\u0085"),
+                    [0xe2, 0x80, 0xa8, ..] => (3, br"\u2028"),
+                    [0xe2, 0x80, 0xa9, ..] => (3, br"\u2029"),
+                    _ => continue,
+                };
+                return Some(LineBreak { start, end: start + length, replacement });
+            }
+        }
+        at = block_end;
+    }
+    None
+}
+
+/// A peer's text for a log line or an error: at most `most` bytes of it, with control characters spelt out.
+pub(crate) fn excerpt(bytes: &[u8], most: usize) -> String {
+    let mut shown = String::new();
+    for character in String::from_utf8_lossy(&bytes[..bytes.len().min(most)]).chars() {
+        if (character.is_control() && character != '\t') || matches!(character, '\u{2028}' | '\u{2029}') {
+            let _ = write!(shown, "{}", character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    if bytes.len() > most {
+        shown.push('…');
+    }
+    shown
+}
+
+/// Decodes `%XX`. A malformed escape stays as it is.
+pub(crate) fn percent_decode(text: &str) -> std::borrow::Cow<'_, str> {
+    if !text.contains('%') {
+        return text.into();
+    }
+    let (mut rest, mut decoded) = (text.as_bytes(), Vec::new());
+    while let [first, tail @ ..] = rest {
+        match tail.get(..2).filter(|_| *first == b'%').and_then(parse_hex) {
+            Some(byte) => (decoded.push(byte as u8), rest = &tail[2..]),
+            None => (decoded.push(*first), rest = tail),
+        };
+    }
+    String::from_utf8_lossy(&decoded).into_owned().into()
+}
+
+fn parse_hex(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |value, digit| Some(value * 16 + char::from(*digit).to_digit(16)?))
+}
+
+pub(crate) fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+/// Digits only: no sign, space or fraction.
+pub(crate) fn parse_decimal(digits: &[u8]) -> Option<u64> {
+    let step = |value: u64, digit: &u8| value.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, step).filter(|_| !digits.is_empty())
+}
