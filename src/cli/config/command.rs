@@ -4,6 +4,8 @@ use super::tree::{Member, Mistake, Node, Value};
 use std::path::Path;
 
 pub(crate) struct CommandLine<'a> {
+    /// The object that holds `program` and `args`.
+    pub holder: &'a Node,
     /// `command`, or `path` in the older form of Zed. Its value is the program, or a list that starts with it.
     pub program: &'a Member,
     pub args: Option<&'a Member>,
@@ -15,13 +17,11 @@ impl<'a> CommandLine<'a> {
     /// `None` for an entry that has no command.
     pub fn of(entry: &'a Node) -> Result<Option<Self>, Mistake> {
         let Some(command) = entry.member("command") else { return Ok(None) };
-        let (program, args) = match command.node.value {
-            Value::Map(_) => {
-                let path = command.node.member("path");
-                (path.ok_or_else(|| command.must_be("a string in double quotes"))?, command.node.member("args"))
-            }
-            _ => (command, entry.member("args")),
+        let (holder, program) = match command.node.member("path") {
+            Some(path) => (&command.node, path),
+            None => (entry, command),
         };
+        let args = holder.member("args");
         let mut words: Vec<_> = match &program.node.value {
             Value::List(items) => items.iter().collect(),
             _ => vec![&program.node],
@@ -32,7 +32,7 @@ impl<'a> CommandLine<'a> {
         words.extend(args.map(Member::list).transpose()?.unwrap_or_default());
         match words.iter().find(|word| word.as_word().is_none()) {
             Some(word) => Err(word.mistake("each argument must be a string in double quotes")),
-            None => Ok(Some(CommandLine { program, args, words })),
+            None => Ok(Some(CommandLine { holder, program, args, words })),
         }
     }
 
@@ -51,6 +51,15 @@ impl<'a> CommandLine<'a> {
 pub(crate) fn is_mcploop(program: &Path) -> bool {
     let own = || std::env::current_exe().is_ok_and(|own| own.file_name() == program.file_name());
     program.file_name().is_some_and(|name| name == "mcploop") || own()
+}
+
+/// Such as `npx -y server --key K`, which an error about a missing program would print whole.
+pub(crate) fn is_command_line(program: &Path) -> bool {
+    let text = program.to_string_lossy();
+    text.split_once(' ').is_some_and(|(first, rest)| {
+        let more_than_a_path = !first.contains('/') || rest.starts_with('-') || rest.contains(" -");
+        (more_than_a_path || Path::new(first).is_file()) && !program.exists()
+    })
 }
 
 /// The key that makes this the entry of a remote server.

@@ -1,6 +1,6 @@
 //! Turns one entry of any dialect into a `ServerSpec`.
 
-use super::command::{CommandLine, remote_address};
+use super::command::{CommandLine, is_command_line, remote_address};
 use super::dialect::Dialect;
 use super::scope::Scope;
 use super::source::shown;
@@ -55,7 +55,7 @@ pub(super) fn read(entry: &Member, scope: &mut Scope<'_>) -> Result<Option<Serve
     read_environment(node, &mut spec, scope)?;
     spec.args = line.words[line.prefix_length()..].iter().map(|word| scope.word(word)).collect::<Result<_, _>>()?;
     spec.command = spec.args.remove(0);
-    if spec.args.is_empty() && is_command_line(&spec) {
+    if spec.args.is_empty() && is_command_line(spec.command.as_ref()) {
         scope.obstruct(line.program.must_be(r#"the program alone; move what follows it into "args""#));
     }
     spec.cwd = match node.get("cwd") {
@@ -79,15 +79,6 @@ fn no_command(entry: &Node, scope: &mut Scope<'_>) -> Result<(), Mistake> {
     }
     scope.warn(entry.mistake("skipped: it has no command, and only Zed can start its extensions"));
     Ok(())
-}
-
-/// Such as `npx -y server --key K`, which an error about a missing program would print whole.
-fn is_command_line(spec: &ServerSpec) -> bool {
-    let text = spec.command.to_string_lossy();
-    text.split_once(' ').is_some_and(|(first, rest)| {
-        let more_than_a_path = !first.contains('/') || rest.starts_with('-') || rest.contains(" -");
-        (more_than_a_path || Path::new(first).is_file()) && !Path::new(&spec.command).exists()
-    })
 }
 
 fn check_keys(entry: &Node, scope: &mut Scope<'_>) {

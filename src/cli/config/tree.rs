@@ -168,6 +168,7 @@ fn explain_json(kind: &ParseErrorKind, rest: &str) -> String {
         String(_) => r"this escape is not valid; write a backslash as \\",
         SingleQuotedStringsNotAllowed => "strings need double quotes",
         UnexpectedWord | ExpectedStringObjectProperty => "names and strings need double quotes",
+        UnexpectedToken if rest.starts_with(char::is_alphanumeric) => "names and strings need double quotes",
         MultipleRootJsonValues | UnexpectedColon => "text stands outside the outer { }; check the braces around it",
         other => return format!("this is not valid JSON: {}", other.to_string().to_lowercase()),
     };
