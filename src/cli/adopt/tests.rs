@@ -1,0 +1,113 @@
+use super::plan::{Goal, Plan};
+use crate::cli::config::source::Source;
+
+fn plan(name: &str, text: &str, goal: Goal) -> Plan {
+    Plan::new(&Source::parse(name.as_ref(), text.as_bytes()).unwrap(), &goal).unwrap()
+}
+
+fn adopt(name: &str, text: &str) -> Plan {
+    plan(name, text, Goal::Prefixed("mcploop".into()))
+}
+
+fn assert_round_trip(name: &str, before: &str, after: &str) {
+    for line_end in ["\n", "\r\n"] {
+        let (before, after) = (before.replace('\n', line_end), after.replace('\n', line_end));
+        assert_eq!(adopt(name, &before).text, after);
+        assert_eq!(adopt(name, &after).text, after);
+        assert_eq!(plan(name, &after, Goal::Plain).text, before);
+        assert_eq!(plan(name, &before, Goal::Plain).text, before);
+    }
+}
+
+#[test]
+fn every_json_layout_comes_back_byte_for_byte() {
+    let cases = [
+        (r#"{"command": "a", "args": ["b"]}"#, r#"{"command": "mcploop", "args": ["connect", "--", "a", "b"]}"#),
+        (r#"{"command": "\u0061"}"#, r#"{"command": "mcploop", "args": ["connect", "--", "\u0061"]}"#),
+        (r#"{"args": [], "command": "a"}"#, r#"{"args": ["connect", "--", "a" ], "command": "mcploop"}"#),
+        (r#"{"command": "a", "args": [/* , */]}"#, r#"{"command": "mcploop", "args": ["connect", "--", "a" /* , */]}"#),
+        (r#"{"command": ["a", "--"],}"#, r#"{"command": ["mcploop", "connect", "--", "a", "--"],}"#),
+        (r#"{"command": {"path": "/a"}}"#, r#"{"command": {"path": "mcploop", "args": ["connect", "--", "/a"]}}"#),
+        (
+            "{\n\t\"command\": \"a\",\n\t\"cwd\": \"é\"\n}",
+            "{\n\t\"command\": \"mcploop\",\n\t\"args\": [\"connect\", \"--\", \"a\"],\n\t\"cwd\": \"é\"\n}",
+        ),
+        (
+            "{\n \"command\": \"a\" // why\n}",
+            "{\n \"command\": \"mcploop\", \"args\": [\"connect\", \"--\", \"a\"] // why\n}",
+        ),
+        (
+            "{\"command\": \"a\", \"args\": [ // list\n  \"b\", // b\n]}",
+            "{\"command\": \"mcploop\", \"args\": [ // list\n  \"connect\",\n  \"--\",\n  \"a\",\n  \"b\", // b\n]}",
+        ),
+    ];
+    for (before, after) in cases {
+        let file = |entry| format!("// top\n{{\"x\": 1.0, \"mcpServers\": {{\"one\": {entry}, \"two\": {entry}}}}}");
+        assert_round_trip("a.json", &file(before), &file(after));
+    }
+}
+
+#[test]
+fn every_toml_layout_comes_back_byte_for_byte() {
+    let cases = [
+        (
+            "[mcp_servers.n]\ncommand = 'a' # why\n",
+            "[mcp_servers.n]\ncommand = \"mcploop\" # why\nargs = [\"connect\", \"--\", 'a']\n",
+        ),
+        (
+            "[mcp_servers.n]\nargs = ['b']\ncommand = 'a'",
+            "[mcp_servers.n]\nargs = [\"connect\", \"--\", 'a', 'b']\ncommand = \"mcploop\"",
+        ),
+        (
+            "[mcp_servers]\n n.command = 'a'",
+            "[mcp_servers]\n n.command = \"mcploop\"\n n.args = [\"connect\", \"--\", 'a']",
+        ),
+        (
+            "mcp_servers.n = { command = 'a' }",
+            "mcp_servers.n = { command = \"mcploop\", args = [\"connect\", \"--\", 'a'] }",
+        ),
+        (
+            "mcp_servers = { n.command = 'a' }",
+            "mcp_servers = { n.command = \"mcploop\", n.args = [\"connect\", \"--\", 'a'] }",
+        ),
+    ];
+    for (before, after) in cases {
+        assert_round_trip("config.toml", before, after);
+    }
+}
+
+#[test]
+fn undoing_keeps_what_was_added_later() {
+    let file = |entry| format!(r#"{{"mcpServers": {{"n": {entry}}}}}"#);
+    let cases = [
+        (
+            r#"{"command": "/x/mcploop", "args": ["connect", "--isolated" /* keep */, "--", "b", "--new"], "cwd": "."}"#,
+            r#"{"command": "b", "args": [ /* keep */"--new"], "cwd": "."}"#,
+        ),
+        (r#"{"args": ["connect", "--", "b"], "command": "mcploop"}"#, r#"{"args": [], "command": "b"}"#),
+    ];
+    for (edited, undone) in cases {
+        assert_eq!(plan("a.json", &file(edited), Goal::Plain).text, file(undone));
+    }
+}
+
+#[test]
+fn entries_that_must_not_be_shared_are_left_alone() {
+    let text = r#"{"servers": {
+        "web": {"url": "http://127.0.0.1:1/mcp"},
+        "extension": {"settings": {}},
+        "elsewhere": {"command": "a", "remote": true},
+        "boxed": {"command": "a", "sandboxEnabled": true},
+        "joined": {"command": "npx -y a"},
+        "wrong": {"command": "a", "args": "b"}
+    }}"#;
+    let plan = adopt("a.json", text);
+    assert_eq!(plan.text, text);
+    assert_eq!(plan.notes.len(), 4, "{:?}", plan.notes);
+}
+
+#[test]
+fn a_prefix_whose_mcploop_is_gone_is_mended() {
+    let text = r#"{"mcpServers": {"n": {"command": "/no/such/mcploop", "args": ["connect", "--", "a"]}}}"#;
+    assert_eq!(adopt("a.json", text).text, text.replace("/no/such/", ""));
+}
