@@ -1,1 +1,57 @@
-//! `connect`.
+//! `mcploop connect`: stands in for a server in a client's config, and relays to the daemon that runs the real one.
+
+mod attach;
+mod conversation;
+mod daemon;
+mod identity;
+mod name;
+mod pump;
+
+pub(crate) use attach::decode_attach;
+
+use super::failure::Failure;
+use crate::base::settings::ServerSpec;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Give this window a process of its own, for servers that keep state such as an open browser
+    #[arg(long)]
+    isolated: bool,
+    /// Run one window's calls at a time, so that every question of the server reaches its window
+    #[arg(long, conflicts_with = "isolated")]
+    serial: bool,
+    /// Share with windows in which this variable differs; `*` and `?` are wildcards
+    #[arg(long, value_name = "NAME", env = "MCPLOOP_IGNORE_ENV", value_delimiter = ',', hide_env_values = true)]
+    ignore_env: Vec<String>,
+    /// The server's name in `status`, `logs` and errors [default: taken from the command]
+    #[arg(long, value_parser = name::parse)]
+    name: Option<String>,
+    /// The server's command and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
+    let cwd = std::env::current_dir()
+        .map_err(|error| Failure::runtime(format!("cannot tell the working directory: {error}")))?;
+    let request = attach::Request {
+        name: args.name.unwrap_or_else(|| name::guess(&args.command)),
+        command: args.command,
+        cwd,
+        env: std::env::vars_os().filter(|(name, _)| name != "MCPLOOP_TOKEN").collect(),
+        ignore_env: args.ignore_env,
+        isolated: args.isolated,
+        serial: args.serial,
+    };
+    // The daemon would find this out too, but the client's log shows only what this process says.
+    check_command(&request.spec()).map_err(Failure::runtime)?;
+    let daemon = daemon::Daemon::new(request.encode());
+    pump::run(&daemon, &request.name).map_err(Failure::runtime)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check_command(spec: &ServerSpec) -> Result<(), String> {
+    crate::sys::locate(spec).map(drop)
+}

@@ -1,0 +1,273 @@
+//! What a window remembers of its conversation, so that it can outlive a daemon. No I/O happens here.
+//!
+//! When a daemon is lost, its calls fail and its questions are withdrawn. The next one is told what the client set up:
+//! the handshake, the log level and the subscriptions. The client sees none of those answers.
+
+use crate::wire::json::Json;
+use serde_json::json;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Starts the id of each request that is sent again on the client's behalf.
+const REPLAY_ID: &str = "\"mcploop-replay-";
+const HANDSHAKE_ID: &str = "\"mcploop-replay-initialize\"";
+/// Replaces the id of an answer to a question that no daemon is asking any more.
+const STALE_ID: &[u8] = b"\"mcploop-withdrawn\"";
+const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+
+/// What a request's success sets up, with the JSON to repeat it with.
+enum Purpose {
+    Call,
+    /// Its failure is likely to mean that the server did not start.
+    Opening,
+    Handshake(Vec<u8>),
+    LogLevel(Vec<u8>),
+    Subscribe(Vec<u8>),
+    Unsubscribe(Vec<u8>),
+    /// Stays in flight. It changes nothing, so it may be sent again.
+    Listen {
+        request: Vec<u8>,
+        acknowledged: bool,
+    },
+}
+
+/// What to do with a line from the daemon.
+pub(super) enum Verdict<'a> {
+    Deliver(Cow<'a, [u8]>),
+    /// Deliver it as it is, and tell the user too.
+    Explain {
+        server: String,
+        message: String,
+    },
+    Hide,
+    /// The new daemon could not take up the session.
+    HandshakeFailed(String),
+}
+
+#[derive(Default)]
+pub(super) struct Conversation {
+    /// By id and then by age, since some clients use an id twice.
+    calls: BTreeMap<Vec<u8>, Vec<Purpose>>,
+    /// The daemon's id of each open question, by the id that the client was given.
+    questions: BTreeMap<Vec<u8>, Vec<u8>>,
+    daemons_lost: u64,
+    handshake: Option<Vec<u8>>,
+    initialized: bool,
+    log_level: Option<Vec<u8>>,
+    subscriptions: BTreeSet<Vec<u8>>,
+    /// Whether the server has been seen to work, or its failure has been explained.
+    opened: bool,
+}
+
+/// A line's one message, or those of its batch.
+fn messages(line: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    line.elements().chain(line.is_object().then_some(line))
+}
+
+fn id_of(message: Json<'_>) -> Option<Json<'_>> {
+    message.get("id").filter(|id| id.is_string() || id.is_number())
+}
+
+pub(super) fn request_ids(line: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    messages(line).filter(|message| message.get("method").is_some()).filter_map(id_of)
+}
+
+/// `line` with other text for some of its values, which are given in order.
+fn edited<'a>(line: Json<'a>, edits: Vec<(Json<'a>, Vec<u8>)>) -> Cow<'a, [u8]> {
+    let (mut result, mut copied) = (Vec::new(), 0);
+    for (old, new) in edits.iter().filter(|(old, new)| old.0 != new) {
+        let start = old.0.as_ptr().addr() - line.0.as_ptr().addr();
+        result.extend([&line.0[copied..start], new].concat());
+        copied = start + old.0.len();
+    }
+    if copied == 0 { line.0.into() } else { [&result, &line.0[copied..]].concat().into() }
+}
+
+/// A line with an error of mcploop's own.
+pub(super) fn error_line(id: &[u8], server: &str, reason: &str, cause: &str) -> Vec<u8> {
+    let data = json!({"server": server, "reason": reason});
+    let error = json!({"code": -32603, "message": format!("server {server}: {cause}"), "data": data});
+    [br#"{"jsonrpc":"2.0","id":"#, id, br#","error":"#, error.to_string().as_bytes(), b"}\n"].concat()
+}
+
+fn request_line(id: &str, method: &str, params: &[u8]) -> Vec<u8> {
+    [format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).as_bytes(), params, b"}\n"].concat()
+}
+
+impl Conversation {
+    /// A client's line as the daemon must get it.
+    pub fn for_daemon<'a>(&self, line: Json<'a>) -> Cow<'a, [u8]> {
+        if self.daemons_lost == 0 {
+            return line.0.into();
+        }
+        let answers = messages(line).filter(|message| message.get("method").is_none()).filter_map(id_of);
+        let restore = |id: Json<'a>| (id, self.questions.get(id.0).map_or(STALE_ID, Vec::as_slice).to_vec());
+        edited(line, answers.map(restore).collect())
+    }
+
+    /// Call once a daemon may have seen any of the line.
+    pub fn handle_sent(&mut self, line: Json<'_>) {
+        for message in messages(line) {
+            let params = || message.get("params").unwrap_or(Json::EMPTY_OBJECT);
+            match (message.text("method").as_deref(), id_of(message)) {
+                (Some(method), Some(id)) => {
+                    let uri = || params().get("uri").map_or(Vec::new(), |uri| uri.0.into());
+                    let purpose = match method {
+                        "initialize" => Purpose::Handshake(params().0.into()),
+                        "server/discover" | "tools/list" => Purpose::Opening,
+                        "logging/setLevel" => Purpose::LogLevel(params().0.into()),
+                        "resources/subscribe" => Purpose::Subscribe(uri()),
+                        "resources/unsubscribe" => Purpose::Unsubscribe(uri()),
+                        "subscriptions/listen" => Purpose::Listen { request: message.0.into(), acknowledged: false },
+                        _ => Purpose::Call,
+                    };
+                    self.calls.entry(id.0.into()).or_default().push(purpose);
+                }
+                (Some("notifications/initialized"), None) => self.initialized = true,
+                (Some("notifications/cancelled"), None) => {
+                    // The daemon cancels nothing where the id is ambiguous.
+                    let is_clear = |id: &Json<'_>| self.calls.get(id.0).is_some_and(|calls| calls.len() == 1);
+                    if let Some(id) = params().get("requestId").filter(is_clear) {
+                        self.calls.remove(id.0);
+                    }
+                }
+                (None, Some(id)) => drop(self.questions.remove(id.0)),
+                (_, None) => {}
+            }
+        }
+    }
+
+    pub fn handle_received<'a>(&mut self, line: Json<'a>) -> Verdict<'a> {
+        let mut edits = Vec::new();
+        for message in messages(line) {
+            let verdict = match (message.text("method").as_deref(), id_of(message)) {
+                (None, Some(id)) => self.handle_answer(message, id),
+                (Some(_), Some(id)) => {
+                    self.questions.insert(self.question_id(id), id.0.into());
+                    edits.push((id, self.question_id(id)));
+                    None
+                }
+                (Some("notifications/cancelled"), None) => {
+                    if let Some(id) = message.at(&["params", "requestId"]) {
+                        match self.questions.remove(&self.question_id(id)) {
+                            Some(_) => edits.push((id, self.question_id(id))),
+                            None if self.listen(id).is_some() => drop(self.end_call(id)),
+                            None => {}
+                        }
+                    }
+                    None
+                }
+                (Some("notifications/subscriptions/acknowledged"), None) => {
+                    let acknowledged = message.at(&["params", "_meta", SUBSCRIPTION_ID]).and_then(|id| self.listen(id));
+                    acknowledged.is_some_and(|before| std::mem::replace(before, true)).then_some(Verdict::Hide)
+                }
+                (_, None) => None,
+            };
+            if let Some(verdict) = verdict.filter(|_| line.is_object()) {
+                return verdict;
+            }
+        }
+        Verdict::Deliver(edited(line, edits))
+    }
+
+    /// Every daemon counts from the same number, and the client may still answer a question of the last one.
+    fn question_id(&self, id: Json<'_>) -> Vec<u8> {
+        match self.daemons_lost {
+            0 => id.0.into(),
+            lost => {
+                json!(format!("mcploop-{lost}-{}", String::from_utf8_lossy(id.0).replace('"', "_"))).to_string().into()
+            }
+        }
+    }
+
+    /// Whether the listen of that id has been acknowledged.
+    fn listen(&mut self, id: Json<'_>) -> Option<&mut bool> {
+        match self.calls.get_mut(id.0)?.first_mut()? {
+            Purpose::Listen { acknowledged, .. } => Some(acknowledged),
+            _ => None,
+        }
+    }
+
+    fn end_call(&mut self, id: Json<'_>) -> Option<Purpose> {
+        let calls = self.calls.get_mut(id.0)?;
+        let purpose = calls.remove(0);
+        if calls.is_empty() {
+            self.calls.remove(id.0);
+        }
+        Some(purpose)
+    }
+
+    fn handle_answer(&mut self, answer: Json<'_>, id: Json<'_>) -> Option<Verdict<'static>> {
+        let error = answer.get("error").filter(|error| !error.is_null());
+        let text = |path: &[&str]| Some(error?.at(path)?.as_str()?.into_owned());
+        let Some(purpose) = self.end_call(id) else {
+            return match text(&["message"]).filter(|_| id.0 == HANDSHAKE_ID.as_bytes()) {
+                Some(cause) => Some(Verdict::HandshakeFailed(cause)),
+                None => id.0.starts_with(REPLAY_ID.as_bytes()).then_some(Verdict::Hide),
+            };
+        };
+        match (purpose, error) {
+            (Purpose::Handshake(_) | Purpose::Opening, Some(_)) if !self.opened => {
+                text(&["data", "reason"])?;
+                let verdict = Verdict::Explain { server: text(&["data", "server"])?, message: text(&["message"])? };
+                self.opened = true;
+                return Some(verdict);
+            }
+            (_, Some(_)) | (Purpose::Listen { .. }, None) => {}
+            (Purpose::Call | Purpose::Opening, None) => self.opened = true,
+            (Purpose::Handshake(params), None) => self.handshake = Some(params),
+            (Purpose::LogLevel(params), None) => self.log_level = Some(params),
+            (Purpose::Subscribe(uri), None) => self.subscriptions.extend((!uri.is_empty()).then_some(uri)),
+            (Purpose::Unsubscribe(uri), None) => drop(self.subscriptions.remove(&uri)),
+        }
+        None
+    }
+
+    /// The lines that tell the client what was lost with the daemon.
+    pub fn handle_daemon_lost(&mut self, server: &str, cause: &str) -> Vec<u8> {
+        self.daemons_lost += 1;
+        let mut lines = Vec::new();
+        for id in std::mem::take(&mut self.questions).keys() {
+            let start = br#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"#;
+            lines.extend([&start[..], id, b"}}\n"].concat());
+        }
+        for (id, calls) in &mut self.calls {
+            for _ in calls.extract_if(.., |purpose| !matches!(purpose, Purpose::Listen { .. })) {
+                lines.extend(error_line(id, server, "daemon-lost", cause));
+            }
+        }
+        self.calls.retain(|_, calls| !calls.is_empty());
+        lines
+    }
+
+    /// Whether the client counts on news that only a running server can give.
+    pub fn is_subscribed(&self) -> bool {
+        !self.subscriptions.is_empty() || self.listens().next().is_some()
+    }
+
+    fn listens(&self) -> impl Iterator<Item = &[u8]> {
+        self.calls.values().flatten().filter_map(|purpose| match purpose {
+            Purpose::Listen { request, .. } => Some(request.as_slice()),
+            _ => None,
+        })
+    }
+
+    /// The lines that bring a new daemon up to date.
+    pub fn replay(&self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        lines.extend(self.handshake.iter().map(|params| request_line(HANDSHAKE_ID, "initialize", params)));
+        if self.handshake.is_some() && self.initialized {
+            lines.push(b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n".into());
+        }
+        let level = self.log_level.iter().map(|params| ("logging/setLevel", params.clone()));
+        let subscribe = |uri: &Vec<u8>| ("resources/subscribe", [&br#"{"uri":"#[..], uri, b"}"].concat());
+        for (number, (method, params)) in level.chain(self.subscriptions.iter().map(subscribe)).enumerate() {
+            lines.push(request_line(&format!("{REPLAY_ID}{number}\""), method, &params));
+        }
+        lines.extend(self.listens().map(|request| [request, b"\n"].concat()));
+        lines.concat()
+    }
+}
+
+#[cfg(test)]
+mod tests;

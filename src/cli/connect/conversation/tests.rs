@@ -1,0 +1,108 @@
+use super::*;
+use serde_json::Value;
+
+fn send(conversation: &mut Conversation, message: Value) -> Value {
+    let line = message.to_string();
+    let sent = serde_json::from_slice(&conversation.for_daemon(Json(line.as_bytes()))).unwrap();
+    conversation.handle_sent(Json(line.as_bytes()));
+    sent
+}
+
+/// What the client gets of it.
+fn receive(conversation: &mut Conversation, message: Value) -> Option<Value> {
+    match conversation.handle_received(Json(message.to_string().as_bytes())) {
+        Verdict::Deliver(line) => Some(serde_json::from_slice(&line).unwrap()),
+        Verdict::Explain { .. } => Some(message),
+        Verdict::Hide | Verdict::HandshakeFailed(_) => None,
+    }
+}
+
+fn parse(lines: Vec<u8>) -> Vec<Value> {
+    String::from_utf8(lines).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn lose(conversation: &mut Conversation) -> Vec<Value> {
+    parse(conversation.handle_daemon_lost("notes", "gone"))
+}
+
+#[test]
+fn each_call_in_flight_fails_once_and_no_other() {
+    let conversation = &mut Conversation::default();
+    let call = |id: Value| json!({"id": id, "method": "tools/call"});
+    send(conversation, json!([call(0.into()), call("0".into()), call(1.into())]));
+    for id in [2, 2, 3] {
+        send(conversation, call(id.into()));
+    }
+    send(conversation, json!({"method": "notifications/cancelled", "params": {"requestId": 3}}));
+    receive(conversation, json!({"id": 1, "result": {}}));
+
+    let failed: Vec<_> = lose(conversation).iter().map(|error| error["id"].clone()).collect();
+    assert_eq!(Value::from(failed), json!(["0", 0, 2, 2]));
+    assert!(lose(conversation).is_empty());
+    assert!(conversation.replay().is_empty());
+}
+
+#[test]
+fn only_what_succeeded_is_replayed_and_its_answers_are_hidden() {
+    let conversation = &mut Conversation::default();
+    let steps = [
+        ("initialize", json!({"capabilities": {}}), "result"),
+        ("logging/setLevel", json!({"level": "debug"}), "result"),
+        ("logging/setLevel", json!({"level": "loud"}), "error"),
+        ("resources/subscribe", json!({"uri": "kept"}), "result"),
+        ("resources/subscribe", json!({"uri": "refused"}), "error"),
+        ("resources/subscribe", json!({"uri": "ended"}), "result"),
+        ("resources/unsubscribe", json!({"uri": "ended"}), "result"),
+    ];
+    for (method, params, outcome) in steps {
+        send(conversation, json!({"id": 1, "method": method, "params": params}));
+        receive(conversation, json!({"id": 1, outcome: {}}));
+    }
+    send(conversation, json!({"method": "notifications/initialized"}));
+    lose(conversation);
+
+    let replay = parse(conversation.replay());
+    let summary: Value = replay.iter().map(|line| json!([line["method"], line["params"]])).collect();
+    let expected = json!([
+        ["initialize", {"capabilities": {}}],
+        ["notifications/initialized", null],
+        ["logging/setLevel", {"level": "debug"}],
+        ["resources/subscribe", {"uri": "kept"}],
+    ]);
+    assert_eq!(summary, expected);
+    for id in replay.iter().filter_map(|line| line.get("id")) {
+        assert_eq!(receive(conversation, json!({"id": id, "result": {}})), None);
+    }
+}
+
+#[test]
+fn a_late_answer_does_not_reach_the_next_daemons_question() {
+    let conversation = &mut Conversation::default();
+    let question = json!({"id": 1, "method": "elicitation/create"});
+    assert_eq!(receive(conversation, question.clone()), Some(question.clone()));
+    assert_eq!(lose(conversation)[0]["params"]["requestId"], 1);
+
+    let second = receive(conversation, question.clone()).unwrap()["id"].clone();
+    assert_ne!(second, 1);
+    assert_ne!(send(conversation, json!({"id": 1, "result": {}}))["id"], 1);
+    assert_eq!(send(conversation, json!({"id": second, "result": {}}))["id"], 1);
+
+    receive(conversation, question);
+    let cancel = receive(conversation, json!({"method": "notifications/cancelled", "params": {"requestId": 1}}));
+    assert_eq!(cancel.unwrap()["params"]["requestId"], second);
+}
+
+#[test]
+fn a_listen_is_taken_up_again_and_acknowledged_once() {
+    let conversation = &mut Conversation::default();
+    let listen = json!({"id": 7, "method": "subscriptions/listen", "params": {}});
+    let acknowledgement =
+        json!({"method": "notifications/subscriptions/acknowledged", "params": {"_meta": {SUBSCRIPTION_ID: 7}}});
+    send(conversation, listen.clone());
+    assert!(receive(conversation, acknowledgement.clone()).is_some());
+    assert!(lose(conversation).is_empty());
+    assert_eq!(parse(conversation.replay()), [listen]);
+    assert!(receive(conversation, acknowledgement).is_none());
+    receive(conversation, json!({"id": 7, "result": {}}));
+    assert!(!conversation.is_subscribed());
+}

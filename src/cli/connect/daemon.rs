@@ -1,0 +1,92 @@
+//! Finds the daemon, or starts it.
+
+use crate::cli::control::Request;
+use crate::cli::runtime::{DAEMON_SOCKET, RuntimeFolder};
+use crate::sys;
+use serde_json::Value;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+/// How long a daemon may take to appear and answer, on a machine that is starting a dozen windows.
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A new daemon gives way to one that still holds the lock, and that one may be about to leave.
+const START_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// The client waits for an error while its explanation is fetched.
+const LOGS_TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_ANSWER_BYTES: usize = 64 * 1024;
+const MOST_LOG_BYTES: u64 = 1024 * 1024;
+
+pub(super) struct Daemon {
+    attach_line: String,
+}
+
+impl Daemon {
+    pub fn new(attach_line: String) -> Self {
+        Daemon { attach_line }
+    }
+
+    /// A non-blocking stream that carries MCP. Any number of windows may race here: the daemons settle who stays.
+    pub fn attach(&self) -> Result<UnixStream, String> {
+        let folder = RuntimeFolder::open().map_err(|error| error.to_string())?;
+        let began = Instant::now();
+        let (mut next_start, mut pause) = (began, Duration::from_micros(500));
+        loop {
+            let error = match self.greet(&folder) {
+                Ok((stream, answer)) if answer["ok"] == true => return Ok(stream),
+                Ok((_, answer)) => return Err(format!("the daemon refused: {}", answer["error"])),
+                Err(error) => error,
+            };
+            if !is_absence(&error) || began.elapsed() > ATTACH_TIMEOUT {
+                let log = folder.path().join("daemon.log");
+                return Err(format!("cannot reach the daemon: {error}; its log is {}", log.display()));
+            }
+            if Instant::now() >= next_start {
+                sys::spawn_daemon(&["daemon".as_ref()], None)
+                    .map_err(|error| format!("cannot start the daemon: {error}"))?;
+                next_start = Instant::now() + START_INTERVAL;
+            }
+            std::thread::sleep(pause);
+            pause = (pause + pause / 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn greet(&self, folder: &RuntimeFolder) -> io::Result<(UnixStream, Value)> {
+        let mut stream = send(folder, &self.attach_line, ATTACH_TIMEOUT)?;
+        // Byte by byte, so that nothing after the answer is taken with it.
+        let (mut answer, mut byte) = (Vec::new(), [0]);
+        while byte != *b"\n" && answer.len() < MOST_ANSWER_BYTES {
+            stream.read_exact(&mut byte).map_err(|error| match error.kind() {
+                ErrorKind::WouldBlock => io::Error::new(ErrorKind::TimedOut, "it does not answer"),
+                _ => error,
+            })?;
+            answer.extend(byte);
+        }
+        stream.set_nonblocking(true)?;
+        Ok((stream, serde_json::from_slice(&answer)?))
+    }
+
+    /// What the daemon has kept of a server's stderr.
+    pub fn stderr_of(&self, server: &str) -> io::Result<String> {
+        let request = Request::Logs { server: Some(server.into()), follow: false }.encode();
+        let mut lines = Vec::new();
+        send(&RuntimeFolder::open()?, &request, LOGS_TIMEOUT)?.take(MOST_LOG_BYTES).read_to_end(&mut lines)?;
+        let answers = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>().map_while(Result::ok);
+        Ok(answers.filter_map(|answer| answer["text"].as_str().map(String::from)).collect())
+    }
+}
+
+fn send(folder: &RuntimeFolder, line: &str, timeout: Duration) -> io::Result<UnixStream> {
+    let mut stream = folder.connect(DAEMON_SOCKET)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    stream.write_all(line.as_bytes())?;
+    Ok(stream)
+}
+
+/// Whether there is no daemon, or only one that is leaving.
+fn is_absence(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | NotConnected | BrokenPipe | UnexpectedEof)
+}

@@ -1,0 +1,290 @@
+//! Moves lines between the client and the daemon, on one thread that sleeps in `poll`.
+//!
+//! Only whole lines reach the client, so a daemon that dies in mid-line leaves the stream intact. Each side is read
+//! only while the other keeps up.
+
+use super::conversation::{Conversation, Verdict, error_line, request_ids};
+use super::daemon::Daemon;
+use crate::base::limits::Limits;
+use crate::base::outbuf::OutBuf;
+use crate::cli::style;
+use crate::sys::{self, PollFd, Stream};
+use crate::wire::json::Json;
+use crate::wire::keys::Key;
+use crate::wire::lines::{Line, LineReader};
+use crate::wire::message::Pool;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+const READ_BYTES: usize = 64 * 1024;
+/// Above this much unwritten output, nothing more is read.
+const OUTPUT_MARK: usize = 64 * 1024;
+/// A window with subscriptions looks for a new daemon this often. Any other waits for its client's next request.
+const REATTACH_INTERVAL: Duration = Duration::from_secs(1);
+/// The daemon ends the drain. This much later, the window stops waiting for that.
+const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+const EXPLAINING_LINES: usize = 20;
+const LOST: &str = "the mcploop daemon went away during this call, so its outcome is unknown; it was not sent again";
+
+/// The connection to one daemon.
+struct Link {
+    stream: UnixStream,
+    reader: LineReader,
+    /// The replay, or the rest of a line that has been begun.
+    writing: OutBuf,
+    /// False after a failed write or the shutdown. What the daemon has sent is still read.
+    writable: bool,
+    /// Whether it was made for the lines in `unsent`, and has taken none of them yet.
+    on_trial: bool,
+}
+
+struct Pump<'a> {
+    daemon: &'a Daemon,
+    server: &'a str,
+    limits: Limits,
+    conversation: Conversation,
+    pool: Pool,
+    link: Option<Link>,
+    reattach_at: Option<Instant>,
+    reader: LineReader,
+    /// Lines of which no daemon has seen a byte.
+    unsent: VecDeque<Line>,
+    /// `Some` from stdin's end on.
+    drain_deadline: Option<Instant>,
+    output: OutBuf,
+}
+
+/// Returns when stdin has ended and is answered, or when stdout is closed.
+pub(super) fn run(daemon: &Daemon, server: &str) -> Result<(), String> {
+    let mut pump = Pump {
+        daemon,
+        server,
+        limits: Limits::default(),
+        conversation: Conversation::default(),
+        pool: Pool::default(),
+        link: None,
+        reattach_at: None,
+        reader: LineReader::default(),
+        unsent: VecDeque::new(),
+        drain_deadline: None,
+        output: OutBuf::default(),
+    };
+    pump.attach()?;
+    match pump.relay() {
+        Err(error) if !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+            Err(format!("cannot talk to the client: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Pump<'_> {
+    fn relay(&mut self) -> io::Result<()> {
+        let (stdin, stdout) = (Stream::stdin()?, Stream::stdout()?);
+        let mut buffer = vec![0; READ_BYTES];
+        loop {
+            self.handle_time();
+            self.send();
+            flush(&mut self.output, &stdout)?;
+            self.pool.release_large();
+            if self.drain_deadline.is_some() && self.link.is_none() && self.output.is_empty() {
+                return Ok(());
+            }
+
+            let has_room = self.output.len() < OUTPUT_MARK;
+            let wants_input = has_room && self.unsent.is_empty() && self.drain_deadline.is_none();
+            // A hang-up is reported even where nothing is asked, so what cannot be acted on is left out.
+            let mut fds = vec![PollFd::new(stdout.as_fd(), false, !self.output.is_empty())];
+            fds.extend(wants_input.then(|| PollFd::new(stdin.as_fd(), true, false)));
+            let link_at = fds.len();
+            if let Some(link) = &self.link {
+                let wants_write = link.writable && !(link.writing.is_empty() && self.unsent.is_empty());
+                fds.extend((has_room || wants_write).then(|| PollFd::new(link.stream.as_fd(), has_room, wants_write)));
+            }
+            let deadline = if self.link.is_some() { self.drain_deadline } else { self.reattach_at };
+            sys::poll(&mut fds, deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))?;
+
+            let has_input = |at: usize| fds.get(at).is_some_and(|fd| fd.readable() || fd.hung_up());
+            let (from_client, from_daemon) = (wants_input && has_input(1), has_room && has_input(link_at));
+            if fds[0].hung_up() {
+                return Ok(());
+            }
+            if from_daemon {
+                self.read_daemon(&mut buffer);
+            }
+            if from_client {
+                self.read_client(&stdin, &mut buffer);
+            }
+        }
+    }
+
+    fn handle_time(&mut self) {
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if self.link.is_some() && is_due(self.drain_deadline) {
+            self.refuse_unsent("the mcploop daemon did not take this call in time");
+            self.lose_link("the mcploop daemon did not answer in time after the client's input ended");
+        } else if self.link.is_none() && is_due(self.reattach_at) && self.attach().is_err() {
+            self.plan_reattach();
+        }
+    }
+
+    fn attach(&mut self) -> Result<(), String> {
+        let stream = self.daemon.attach()?;
+        let mut writing = OutBuf::default();
+        writing.push(&self.conversation.replay());
+        let on_trial = !self.unsent.is_empty();
+        self.link = Some(Link { stream, reader: LineReader::default(), writing, writable: true, on_trial });
+        self.reattach_at = None;
+        Ok(())
+    }
+
+    fn plan_reattach(&mut self) {
+        let wanted = self.conversation.is_subscribed() && self.drain_deadline.is_none();
+        self.reattach_at = wanted.then(|| Instant::now() + REATTACH_INTERVAL);
+    }
+
+    fn lose_link(&mut self, cause: &str) {
+        // Otherwise daemons that take nothing would be started without end.
+        if self.link.take().is_some_and(|link| link.on_trial) {
+            self.refuse_unsent("the mcploop daemon went away before it took this call");
+        }
+        self.output.push(&self.conversation.handle_daemon_lost(self.server, cause));
+        self.plan_reattach();
+    }
+
+    fn refuse_unsent(&mut self, cause: &str) {
+        for line in self.unsent.drain(..) {
+            for id in json_of(&line).into_iter().flat_map(request_ids) {
+                self.output.push(&error_line(id.0, self.server, "daemon-unavailable", cause));
+            }
+        }
+    }
+
+    fn read_client(&mut self, mut stdin: &Stream, buffer: &mut [u8]) {
+        let Some(mut input) = read(&mut stdin, buffer) else {
+            self.unsent.extend(self.reader.end_line(&mut self.pool));
+            self.drain_deadline = Some(Instant::now() + self.limits.drain_timeout + DRAIN_MARGIN);
+            self.reattach_at = None;
+            return;
+        };
+        while let Some(line) = self.reader.next(&mut input, self.limits.message_bytes, &mut self.pool) {
+            self.unsent.push_back(line);
+        }
+    }
+
+    fn read_daemon(&mut self, buffer: &mut [u8]) {
+        let Some(link) = &mut self.link else { return };
+        let Some(mut input) = read(&mut link.stream, buffer) else { return self.lose_link(LOST) };
+        // The daemon holds its lines to the limit, give or take what it splices in.
+        while let Some(line) = link.reader.next(&mut input, 2 * self.limits.message_bytes, &mut self.pool) {
+            let Some(json) = json_of(&line) else { continue };
+            let delivered = match self.conversation.handle_received(json) {
+                Verdict::Deliver(bytes) => bytes,
+                Verdict::Explain { server, message } => {
+                    explain(&message, &self.daemon.stderr_of(&server).unwrap_or_default());
+                    json.0.into()
+                }
+                Verdict::Hide => continue,
+                Verdict::HandshakeFailed(cause) => {
+                    let cause = format!("a new mcploop daemon could not take up the session: {cause}");
+                    self.refuse_unsent(&cause);
+                    return self.lose_link(&cause);
+                }
+            };
+            self.output.push(&delivered);
+            self.output.push(b"\n");
+        }
+    }
+
+    /// Writes what the daemon will take, after finding a new one if there is a request for it.
+    fn send(&mut self) {
+        while self.link.is_none() {
+            let Some(line) = self.unsent.front() else { return };
+            if let Some(json) = json_of(line).filter(|json| request_ids(*json).next().is_none()) {
+                self.conversation.handle_sent(json);
+                self.unsent.pop_front();
+            } else if let Err(cause) = self.attach() {
+                explain(&cause, "");
+                self.refuse_unsent(&cause);
+            }
+        }
+        let Some(link) = self.link.as_mut().filter(|link| link.writable) else { return };
+        link.writable = flush(&mut link.writing, &link.stream).is_ok();
+        while link.writable && link.writing.is_empty() {
+            let Some(line) = self.unsent.front() else {
+                if self.drain_deadline.is_some() {
+                    link.writable = false;
+                    let _ = link.stream.shutdown(Shutdown::Write);
+                }
+                return;
+            };
+            let bytes = match (line, json_of(line)) {
+                (_, Some(json)) => self.conversation.for_daemon(json),
+                (Line::Json(message) | Line::Invalid(message, _), None) => message.bytes().into(),
+                (Line::TooLong(salvage), None) => {
+                    let id = salvage.id().filter(|_| salvage.has_method).map_or(&b"null"[..], |id| id.0);
+                    let cause = format!("the message is larger than {} bytes", self.limits.message_bytes);
+                    self.output.push(&error_line(id, self.server, "message-too-large", &cause));
+                    self.unsent.pop_front();
+                    continue;
+                }
+            };
+            match link.stream.write_vectored(&[IoSlice::new(&bytes), IoSlice::new(b"\n")]) {
+                Ok(count) if count <= bytes.len() => {
+                    link.writing.push(&bytes[count..]);
+                    link.writing.push(b"\n");
+                }
+                Ok(_) => {}
+                Err(error) => return link.writable = is_transient(&error),
+            }
+            link.on_trial = false;
+            json_of(line).inspect(|json| self.conversation.handle_sent(*json));
+            self.unsent.pop_front();
+        }
+    }
+}
+
+fn json_of(line: &Line) -> Option<Json<'_>> {
+    match line {
+        Line::Json(message) => message.get(Key::Root),
+        Line::Invalid(..) | Line::TooLong(_) => None,
+    }
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
+/// `None` at the stream's end, orderly or not.
+fn read<'a>(stream: &mut impl Read, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    match stream.read(buffer) {
+        Ok(count) => (count > 0).then_some(&buffer[..count]),
+        Err(error) => is_transient(&error).then_some(&[]),
+    }
+}
+
+fn flush(output: &mut OutBuf, mut stream: impl Write) -> io::Result<()> {
+    while let Some(written) = { output.slices().next() }.map(|bytes| stream.write(bytes)) {
+        match written {
+            Ok(count) => output.consume(count),
+            Err(error) => return if is_transient(&error) { Ok(()) } else { Err(error) },
+        }
+    }
+    // One large message must not leave the window large.
+    output.take_storage();
+    Ok(())
+}
+
+/// Never waits: a client need not read its servers' stderr.
+fn explain(message: &str, server_stderr: &str) {
+    let lines: Vec<_> = server_stderr.lines().collect();
+    let mut text = format!("mcploop: {}\n", style::printable(message));
+    for line in &lines[lines.len().saturating_sub(EXPLAINING_LINES)..] {
+        text += &format!("  {}\n", style::printable(line));
+    }
+    let _ = Stream::stderr().and_then(|mut stderr| stderr.write_all(text.as_bytes()));
+}
