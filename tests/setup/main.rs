@@ -1,0 +1,46 @@
+//! Getting set up, with the real binary: config files, `connect` and `adopt`.
+
+#![cfg(feature = "cli")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod adopt;
+mod configs;
+mod recovery;
+mod sharing;
+mod transparency;
+
+use std::process::Command;
+use support::*;
+
+/// `mcploop connect` in front of the mock server named `mock`.
+fn connect(sandbox: &Sandbox, flags: &[&str], mock_flags: &[&str]) -> Command {
+    let mut command = sandbox.mcploop(&["connect"]);
+    command.args(flags).arg("--").args(sandbox.mock_command("mock", mock_flags));
+    command
+}
+
+fn window(sandbox: &Sandbox) -> StdioClient {
+    StdioClient::legacy(&mut connect(sandbox, &[], &[]))
+}
+
+fn capable_window(command: &mut Command, capabilities: Value) -> StdioClient {
+    let mut window = StdioClient::spawn(command);
+    window.initialize(LEGACY, capabilities);
+    window
+}
+
+/// What the server behind this window says of its process.
+fn info(window: &mut StdioClient) -> Value {
+    parse(&window.call_text("info", json!({})))
+}
+
+fn server_pid(window: &mut StdioClient) -> u32 {
+    info(window)["pid"].as_u64().unwrap() as u32
+}
+
+/// The daemon runs the keeper that runs the server.
+fn daemon_pid(window: &mut StdioClient) -> u32 {
+    process::parent(info(window)["parent"].as_u64().unwrap() as u32).unwrap()
+}
