@@ -141,11 +141,11 @@ impl Sandbox {
 }
 
 impl Folder {
-    /// Only what descends from `Sandbox::command` has a variable that points into this folder.
+    /// Only what descends from `Sandbox::command` has a variable that points into this folder. A keeper renames it.
     fn processes(&self) -> Vec<u32> {
-        let mark = format!("XDG_DATA_HOME={}/data", self.0.path().display());
+        let mark = format!("={}/data", self.0.path().display());
         let is_marked =
-            |environment: Vec<u8>| environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes());
+            |environment: Vec<u8>| environment.split(|byte| *byte == 0).any(|entry| entry.ends_with(mark.as_bytes()));
         process::all().filter(|pid| fs::read(format!("/proc/{pid}/environ")).is_ok_and(is_marked)).collect()
     }
 }
