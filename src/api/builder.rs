@@ -298,6 +298,21 @@ impl Builder {
         self.open()
     }
 
+    /// As `offer`, but a later handler takes the place of an earlier one.
+    #[cfg(feature = "capi")]
+    pub(crate) fn replace(mut self, definition: Definition, handler: Handler) -> Self {
+        match definition.check() {
+            Ok(entry) => _ = self.callbacks.handlers.add(entry, handler),
+            Err(error) => return self.refuse(error),
+        }
+        self
+    }
+
+    /// Reports the first mistake so far.
+    pub(crate) fn checked(mut self) -> io::Result<Self> {
+        self.mistake.take().map_or(Ok(self), Err)
+    }
+
     fn offer(mut self, definition: Definition, handler: Handler) -> Self {
         let entry = match definition.check() {
             Ok(entry) => entry,
@@ -313,10 +328,7 @@ impl Builder {
     }
 
     fn open(self) -> io::Result<Server> {
-        let Builder { settings, addresses, mut listeners, stdio, keeper, mut callbacks, mistake, .. } = self;
-        if let Some(mistake) = mistake {
-            return Err(mistake);
-        }
+        let Builder { settings, addresses, mut listeners, stdio, keeper, mut callbacks, .. } = self.checked()?;
         for address in addresses {
             let explain =
                 |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address:?}: {error}"));

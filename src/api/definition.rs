@@ -35,7 +35,7 @@ pub enum Kind {
 }
 
 /// A definition that has been checked.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub list: ListKind,
     /// The name, URI or URI template.
     pub key: String,
@@ -63,7 +63,7 @@ impl Definition {
         self.members.iter().find(|(other, _)| other == key).map(|(_, json)| json.trim())
     }
 
-    pub(super) fn check(self) -> io::Result<Entry> {
+    pub(crate) fn check(self) -> io::Result<Entry> {
         let (noun, key_member) = match self.list {
             ListKind::Tools => ("tool", "name"),
             ListKind::Prompts => ("prompt", "name"),

@@ -1,0 +1,115 @@
+//! The JSON that C configures a server with. Errors name keys and never values, which may be secrets.
+
+use super::{Result, bad_argument, members};
+use crate::base::limits::seconds;
+use crate::engine::seam::ListKind;
+use crate::{Builder, Child, Definition, Protocol, Sharing};
+use serde_json::{Map, Value};
+use std::time::Duration;
+
+/// One member of an object.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a>(pub &'a str, pub &'a Value);
+
+impl<'a> Setting<'a> {
+    fn expect<T>(self, value: Option<T>, what: &str) -> Result<T> {
+        value.ok_or_else(|| bad_argument(format!("{:?} must be {what}", self.0)))
+    }
+
+    pub fn string(self) -> Result<&'a str> {
+        self.expect(self.1.as_str(), "a string")
+    }
+
+    fn strings(self) -> Result<Vec<&'a str>> {
+        self.expect(
+            self.1.as_array().and_then(|items| items.iter().map(Value::as_str).collect()),
+            "an array of strings",
+        )
+    }
+
+    fn number(self) -> Result<f64> {
+        self.expect(self.1.as_f64(), "a number")
+    }
+
+    pub fn duration(self) -> Result<Duration> {
+        seconds(self.0, self.number()?).map_err(bad_argument)
+    }
+
+    pub fn members(self) -> Result<impl Iterator<Item = Setting<'a>>> {
+        Ok(settings(self.expect(self.1.as_object(), "an object")?))
+    }
+
+    fn choice<T>(self, choices: [(&str, T); 3]) -> Result<T> {
+        let names = format!("one of {:?}", choices.each_ref().map(|(name, _)| *name));
+        self.expect(choices.into_iter().find(|(name, _)| self.1 == name).map(|(_, choice)| choice), &names)
+    }
+
+    fn protocol(self) -> Result<Protocol> {
+        self.choice([("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)])
+    }
+
+    pub fn unknown<T>(self) -> Result<T> {
+        Err(bad_argument(format!("there is no key named {:?}", self.0)))
+    }
+}
+
+fn settings(object: &Map<String, Value>) -> impl Iterator<Item = Setting<'_>> {
+    object.iter().map(|(key, value)| Setting(key, value))
+}
+
+pub(super) fn builder(config: &Map<String, Value>) -> Result<Builder> {
+    let builder = settings(config).try_fold(Builder::new(), apply)?;
+    Ok(builder.checked()?)
+}
+
+fn apply(builder: Builder, setting: Setting<'_>) -> Result<Builder> {
+    Ok(match setting.0 {
+        "name" => builder.name(setting.string()?),
+        "version" => builder.version(setting.string()?),
+        "instructions" => builder.instructions(setting.string()?),
+        "token" => builder.token(setting.string()?),
+        "keeper" => builder.keeper(setting.string()?),
+        "protocol" => builder.protocol(setting.protocol()?),
+        "stdio" if setting.expect(setting.1.as_bool(), "true or false")? => builder.stdio(),
+        "stdio" => builder,
+        "listen" => setting.strings()?.into_iter().fold(builder, Builder::http),
+        "allowedOrigins" => setting.strings()?.into_iter().fold(builder, Builder::allow_origin),
+        "allowedHosts" => setting.strings()?.into_iter().fold(builder, Builder::allow_host),
+        "limits" => setting.members()?.try_fold(builder, |b, limit| limit.number().map(|n| b.limit(limit.0, n)))?,
+        "mcpServers" => setting.members()?.try_fold(builder, |b, entry| child(entry).map(|c| b.child(entry.0, c)))?,
+        _ => return setting.unknown(),
+    })
+}
+
+fn child(entry: Setting<'_>) -> Result<Child> {
+    let mut members = entry.members()?;
+    let command = Setting("command", &entry.1["command"]).string()?;
+    members.try_fold(Child::new(command), |child, setting| {
+        let sharing = [("shared", Sharing::Shared), ("serial", Sharing::Serial), ("per-client", Sharing::PerClient)];
+        Ok(match setting.0 {
+            "command" => child,
+            "args" => child.args(setting.strings()?),
+            "env" => setting.members()?.try_fold(child, |c, pair| pair.string().map(|value| c.env(pair.0, value)))?,
+            "cwd" => child.current_dir(setting.string()?),
+            "protocol" => child.protocol(setting.protocol()?),
+            "sharing" => child.sharing(setting.choice(sharing)?),
+            "callTimeoutSeconds" => child.call_timeout(setting.duration()?),
+            _ => return setting.unknown(),
+        })
+    })
+}
+
+/// `json` is the definition as MCP lists it.
+pub(super) fn definition(kind: &str, json: &str) -> Result<Definition> {
+    let members = members(json)?;
+    let list = match kind {
+        "tool" => ListKind::Tools,
+        "prompt" => ListKind::Prompts,
+        "resource" if members.contains_key("uriTemplate") => ListKind::Templates,
+        "resource" => ListKind::Resources,
+        _ => return Err(bad_argument(format!("{kind:?} is not one of tool, resource, prompt and completion"))),
+    };
+    let definition = members.iter().fold(Definition::new(list), |definition, (key, json)| definition.with(key, json));
+    definition.clone().check()?;
+    Ok(definition)
+}

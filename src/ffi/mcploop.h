@@ -1,0 +1,110 @@
+/* mcploop: an MCP server and gateway on one thread. See docs/embedding.md for how to build and link it.
+ *
+ * Strings are UTF-8 and end in NUL. Inputs are copied, and neither side frees the other's memory.
+ * A function that returns int gives a negative MCPLOOP_ERROR_* on failure, with text in mcploop_last_error().
+ * Callbacks run on the loop's thread. They must not block, throw or longjmp.
+ * The ABI grows through new JSON keys and new functions: ignore keys and events that you do not know. */
+
+#ifndef MCPLOOP_H
+#define MCPLOOP_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MCPLOOP_ABI_VERSION 1
+
+enum {
+    MCPLOOP_ERROR_ARGUMENT = -1, /* a null pointer, malformed JSON, or a wrong key or value */
+    MCPLOOP_ERROR_STATE = -2,    /* not allowed at this time, on this thread or inside a callback; nothing was done */
+    MCPLOOP_ERROR_SYSTEM = -3,   /* the system refused, as with an address in use */
+    MCPLOOP_ERROR_INTERNAL = -4
+};
+
+enum {
+    MCPLOOP_OWN_THREAD = 0, /* the loop runs on a new thread */
+    MCPLOOP_THIS_THREAD = 1 /* the loop runs inside mcploop_turn, on the thread that starts it */
+};
+
+typedef struct mcploop mcploop;
+typedef struct mcploop_call mcploop_call;
+
+/* The MCPLOOP_ABI_VERSION of the library. It is compatible with a header whose version is the same or lower. */
+uint32_t mcploop_abi_version(void);
+
+/* Why this thread's last failing call failed. Never null, and valid until the thread's next failure. */
+const char *mcploop_last_error(void);
+
+/* Makes a server that is not yet started. Every key of the config is optional:
+ *   {"name": "", "version": "", "instructions": "", "listen": ["127.0.0.1:0"], "stdio": false,
+ *    "protocol": "auto" | "legacy" | "modern", "token": "", "allowedOrigins": [], "allowedHosts": [], "keeper": PATH,
+ *    "limits": {"maxMessageBytes": 65536},
+ *    "mcpServers": {NAME: {"command": "", "args": [], "env": {}, "cwd": "", "protocol": "auto",
+ *                          "sharing": "shared" | "serial" | "per-client", "callTimeoutSeconds": 0}}} */
+int mcploop_new(const char *config_json, mcploop **out);
+
+/* Adds a handler, from any thread, before or after the start. It replaces one of the same name. The definition is
+ *   {"tool": {"name": ...}}, {"prompt": {"name": ...}} or {"resource": {"uri" or "uriTemplate": ..., "name": ...}},
+ * each as MCP lists it, or before the start {"completion": {}}.
+ * on_call owns the call, and must see to it that mcploop_call_finish is called, at once or later.
+ * release may be null. It runs exactly once, after the last on_call: on the loop's thread, or on the caller's if this
+ * fails or the loop is not running. */
+int mcploop_add(mcploop *server, const char *definition_json, void (*on_call)(void *user, mcploop_call *call),
+                void *user, void (*release)(void *user));
+
+/* Opens the listeners and starts the loop. After a failure the server can only be freed.
+ * on_event may be null. Its JSON lasts until it returns, and is one of
+ *   {"event": "opened", "connection": N, "address": "HOST:PORT" or null}   {"event": "closed", "connection": N}
+ *   {"event": "childReady", "name": ""}   {"event": "childDown", "name": "", "cause": ""}
+ *   {"event": "stopped"}, which is the last. */
+int mcploop_start(mcploop *server, uint32_t mode, void (*on_event)(void *user, const char *event_json), void *user);
+
+/* The port of the listener with this index in "listen". Any thread, once mcploop_start has returned. */
+int mcploop_port(mcploop *server, uint32_t index);
+
+/* MCPLOOP_THIS_THREAD only. A descriptor that is readable when a turn has work. Never read or close it. */
+int mcploop_fd(mcploop *server);
+
+/* MCPLOOP_THIS_THREAD only. Does what is ready, for about budget_us at most, without waiting.
+ * Returns 0, or 1 once the server has stopped and its children are gone.
+ * timeout_ms may be null. It is set to how long the host may wait for the descriptor, as poll() takes it. */
+int mcploop_turn(mcploop *server, uint32_t budget_us, int32_t *timeout_ms);
+
+/* Acts on a started server, from any thread or a callback, without waiting for the loop:
+ *   {"removeTool": NAME}   {"removePrompt": NAME}   {"removeResource": URI}   {"resourceUpdated": URI}
+ *   {"stop": {}}   {"stop": {"drainSeconds": 5}} */
+int mcploop_control(mcploop *server, const char *command_json);
+
+/* Stops the server, waits for its children and frees it. No callback runs after it returns. Null is ignored.
+ * It is refused inside a callback and, with MCPLOOP_THIS_THREAD, on any other thread: send "stop" from there.
+ * Apart from callbacks, nothing else may use the server once this has begun. */
+int mcploop_free(mcploop *server);
+
+/* The functions on a call work on any thread, never wait for the loop, and stay valid after mcploop_free. */
+
+/* {"method": "tools/call", "name": NAME or URI, "params": {...}, "arguments": {...}, "variables": {...},
+ *  "clientCapabilities": {...}, "inputResponses": {...} or null, "requestState": "" or null}
+ * It lasts until the call is finished. */
+const char *mcploop_call_request(const mcploop_call *call);
+
+/* 1 if nobody waits for the answer any more, or else 0. The call must still be finished. */
+int mcploop_call_cancelled(const mcploop_call *call);
+
+/* Sends {"method": "notifications/progress", "params": {"progress": 1, "total": 2}}
+ * or {"method": "notifications/message", "params": {"level": "info", "data": ...}}.
+ * Returns 1 if it is queued, and 0 if the call has ended or 256 of its notifications are still waiting. */
+int mcploop_call_notify(const mcploop_call *call, const char *notification_json);
+
+/* Answers with {"result": {...}} or {"error": {"code": N, "message": ""}}, and frees the call even if it fails.
+ * After a null or malformed answer the client gets an error.
+ * To ask the client, answer {"result": {"resultType": "input_required", "inputRequests": {...}}}: the handler is then
+ * called again, with inputResponses. */
+int mcploop_call_finish(mcploop_call *call, const char *answer_json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

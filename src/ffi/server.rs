@@ -1,0 +1,311 @@
+//! `mcploop`: a server in the hands of C.
+
+use super::call::Call;
+use super::config::{self, Setting};
+use super::{Result, bad_argument, bad_state, export, only_member, text};
+use crate::{Builder, Definition, Event, Handle, Kind, Reply, Request, Running, Server};
+use serde_json::{Map, Value, json};
+use std::cell::{Cell, RefCell};
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+const OWN_THREAD: u32 = 0;
+const THIS_THREAD: u32 = 1;
+
+type OnCall = unsafe extern "C" fn(*mut c_void, *mut Call);
+type OnEvent = unsafe extern "C" fn(*mut c_void, *const c_char);
+type Release = unsafe extern "C" fn(*mut c_void);
+
+thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+/// The host's pointer for one callback.
+struct User {
+    pointer: *mut c_void,
+    release: Option<Release>,
+}
+
+// SAFETY: the header tells the host that callbacks get this pointer on the loop's thread.
+unsafe impl Send for User {}
+
+impl User {
+    fn call_back(&self, callback: impl FnOnce(*mut c_void)) {
+        let outer = IN_CALLBACK.replace(true);
+        callback(self.pointer);
+        IN_CALLBACK.set(outer);
+    }
+
+    fn into_handler(self, on_call: OnCall) -> impl FnMut(Request<'_>, Reply) + Send {
+        // SAFETY: the host gave this function for this pointer, which is not yet released.
+        move |request, reply| self.call_back(|user| unsafe { on_call(user, Call::into_raw(request, reply)) })
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: the host gave this function for this pointer, and a value is dropped once.
+            self.call_back(|user| unsafe { release(user) });
+        }
+    }
+}
+
+/// What is gathered before the start. A `Builder` could not move to the loop's thread.
+struct Setup {
+    config: Map<String, Value>,
+    /// Without a definition, it is the completion handler.
+    handlers: Vec<(Option<Definition>, OnCall, User)>,
+}
+
+enum Loop {
+    OwnThread(Mutex<Option<Running>>),
+    /// `server` is touched only on `thread`.
+    Hosted {
+        thread: ThreadId,
+        fd: c_int,
+        server: Box<RefCell<Option<Server>>>,
+    },
+}
+
+struct Instance {
+    setup: Mutex<Option<Setup>>,
+    /// Set before the first callback can run, which may be before `mcploop_start` returns.
+    handle: Arc<OnceLock<Handle>>,
+    started: OnceLock<(Loop, Vec<SocketAddr>)>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Setup {
+    fn into_builder(self, hook: Option<(OnEvent, User)>) -> Builder {
+        // `mcploop_new` has made a builder from this same config.
+        let mut builder = config::builder(&self.config).unwrap_or_default();
+        for (definition, on_call, user) in self.handlers {
+            builder = match definition {
+                Some(definition) => builder.replace(definition, Box::new(user.into_handler(on_call))),
+                None => builder.completion(user.into_handler(on_call)),
+            };
+        }
+        let Some((on_event, user)) = hook else { return builder };
+        builder.on_event(move |event| {
+            let json = CString::new(describe(event).to_string()).unwrap_or_default();
+            // SAFETY: the host gave this function for this pointer, and the string outlives the call.
+            user.call_back(|user| unsafe { on_event(user, json.as_ptr()) });
+        })
+    }
+}
+
+fn describe(event: Event<'_>) -> Value {
+    match event {
+        Event::Opened { connection, address } => {
+            json!({"event": "opened", "connection": connection, "address": address.map(|address| address.to_string())})
+        }
+        Event::Closed { connection } => json!({"event": "closed", "connection": connection}),
+        Event::ChildReady { name } => json!({"event": "childReady", "name": name}),
+        Event::ChildDown { name, cause } => json!({"event": "childDown", "name": name, "cause": cause}),
+        Event::Stopped {} => json!({"event": "stopped"}),
+    }
+}
+
+impl Instance {
+    fn handle(&self) -> Result<&Handle> {
+        self.handle.get().ok_or_else(|| bad_state("the server has not been started"))
+    }
+
+    fn started(&self) -> Result<&(Loop, Vec<SocketAddr>)> {
+        self.started.get().ok_or_else(|| bad_state("the server has not been started"))
+    }
+
+    fn hosted(&self) -> Result<(c_int, &RefCell<Option<Server>>)> {
+        match &self.started()?.0 {
+            Loop::Hosted { thread, fd, server } if *thread == thread::current().id() => Ok((*fd, server)),
+            Loop::Hosted { .. } => Err(bad_state("this is not the thread that started the server")),
+            Loop::OwnThread(_) => Err(bad_state("the server runs on its own thread")),
+        }
+    }
+
+    fn add(&self, json: &str, on_call: OnCall, user: User) -> Result<()> {
+        let (kind, json) = only_member(json)?;
+        let definition = (kind != "completion").then(|| config::definition(&kind, json)).transpose()?;
+        if let Some(setup) = &mut *lock(&self.setup) {
+            setup.handlers.push((definition, on_call, user));
+            return Ok(());
+        }
+        let definition =
+            definition.ok_or_else(|| bad_state("the completion handler must be added before the start"))?;
+        Ok(self.handle()?.add(definition, user.into_handler(on_call))?)
+    }
+
+    fn start(&self, mode: u32, hook: Option<(OnEvent, User)>) -> Result<()> {
+        if mode != OWN_THREAD && mode != THIS_THREAD {
+            return Err(bad_argument("the mode must be MCPLOOP_OWN_THREAD or MCPLOOP_THIS_THREAD"));
+        }
+        let setup = lock(&self.setup).take().ok_or_else(|| bad_state("the server has been started before"))?;
+        let handle = self.handle.clone();
+        let build = move || {
+            let builder = setup.into_builder(hook);
+            handle.get_or_init(|| builder.handle());
+            builder
+        };
+        let started = if mode == OWN_THREAD {
+            let running = crate::spawn(build)?;
+            let addresses = running.local_addrs().to_vec();
+            (Loop::OwnThread(Mutex::new(Some(running))), addresses)
+        } else {
+            let server = build().bind()?;
+            let (thread, fd, addresses) = (thread::current().id(), server.as_raw_fd(), server.local_addrs().to_vec());
+            (Loop::Hosted { thread, fd, server: Box::new(RefCell::new(Some(server))) }, addresses)
+        };
+        self.started.get_or_init(|| started);
+        Ok(())
+    }
+
+    fn control(&self, json: &str) -> Result<()> {
+        let (key, value) = only_member(json)?;
+        let value = serde_json::from_str(value)?;
+        let (handle, command) = (self.handle()?, Setting(&key, &value));
+        match command.0 {
+            "removeTool" => handle.remove(Kind::Tool, command.string()?),
+            "removePrompt" => handle.remove(Kind::Prompt, command.string()?),
+            "removeResource" => handle.remove(Kind::Resource, command.string()?),
+            "resourceUpdated" => handle.resource_updated(command.string()?),
+            "stop" => match command.members()?.collect::<Vec<_>>()[..] {
+                [] => handle.stop(),
+                [drain @ Setting("drainSeconds", _)] => handle.drain(drain.duration()?),
+                _ => return Err(bad_argument(r#""stop" takes only "drainSeconds""#)),
+            },
+            _ => return command.unknown(),
+        }
+        Ok(())
+    }
+
+    /// Runs the last callbacks, which may still use the instance.
+    fn shut_down(&self) -> Result<()> {
+        if IN_CALLBACK.get() {
+            return Err(bad_state("a server cannot be freed inside a callback"));
+        }
+        match self.started.get() {
+            Some((Loop::Hosted { .. }, _)) => drop(self.hosted()?.1.take()),
+            Some((Loop::OwnThread(running), _)) => drop(lock(running).take()),
+            None => {}
+        }
+        let setup = lock(&self.setup).take();
+        drop(setup);
+        Ok(())
+    }
+}
+
+/// # Safety
+/// `server` is null, or came from `mcploop_new` and is not freed during `'a`.
+unsafe fn borrow<'a>(server: *const Instance) -> Result<&'a Instance> {
+    // SAFETY: the caller vouches for it. Threads may share it, since `hosted` guards the one part that is not `Sync`.
+    unsafe { server.as_ref() }.ok_or_else(|| bad_argument("the server is a null pointer"))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_new(json: *const c_char, out: *mut *mut Instance) -> c_int {
+    export(|| {
+        if out.is_null() {
+            return Err(bad_argument("`out` is a null pointer"));
+        }
+        // SAFETY: the header demands a place for a pointer, and a string.
+        let config = serde_json::from_str(unsafe {
+            out.write(std::ptr::null_mut());
+            text(json)?
+        })?;
+        config::builder(&config)?;
+        let setup = Mutex::new(Some(Setup { config, handlers: Vec::new() }));
+        let instance = Box::new(Instance { setup, handle: Arc::default(), started: OnceLock::new() });
+        // SAFETY: as above.
+        unsafe { out.write(Box::into_raw(instance)) };
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_add(
+    server: *mut Instance,
+    json: *const c_char,
+    on_call: Option<OnCall>,
+    pointer: *mut c_void,
+    release: Option<Release>,
+) -> c_int {
+    export(|| {
+        let user = User { pointer, release };
+        // SAFETY: the header demands a live server and a string.
+        let (server, json) = unsafe { (borrow(server)?, text(json)?) };
+        server.add(json, on_call.ok_or_else(|| bad_argument("`on_call` is a null pointer"))?, user).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_start(
+    server: *mut Instance,
+    mode: u32,
+    on_event: Option<OnEvent>,
+    pointer: *mut c_void,
+) -> c_int {
+    let hook = on_event.map(|on_event| (on_event, User { pointer, release: None }));
+    // SAFETY: the header demands a live server.
+    export(|| unsafe { borrow(server) }?.start(mode, hook).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_port(server: *mut Instance, index: u32) -> c_int {
+    export(|| {
+        // SAFETY: the header demands a live server.
+        let address = unsafe { borrow(server) }?.started()?.1.get(index as usize);
+        Ok(address.ok_or_else(|| bad_argument(format!("there is no listener {index}")))?.port().into())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_fd(server: *mut Instance) -> c_int {
+    // SAFETY: the header demands a live server.
+    export(|| Ok(unsafe { borrow(server) }?.hosted()?.0))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_turn(server: *mut Instance, budget_us: u32, timeout_ms: *mut i32) -> c_int {
+    export(|| {
+        // SAFETY: the header demands a live server.
+        let mut server = unsafe { borrow(server) }?.hosted()?.1.try_borrow_mut().ok();
+        let server = server.as_mut().and_then(|server| server.as_mut());
+        let server = server.ok_or_else(|| bad_state("a turn cannot begin inside the server's own callback"))?;
+        let stopped = server.turn(Duration::from_micros(budget_us.into()))?.is_some();
+        if !timeout_ms.is_null() {
+            // Rounded up, or the host would spin through the last millisecond.
+            let millis = |timeout: Duration| timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX);
+            // SAFETY: the header demands null or a place for the number.
+            unsafe { timeout_ms.write(server.timeout().map_or(-1, millis)) };
+        }
+        Ok(stopped.into())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_control(server: *mut Instance, json: *const c_char) -> c_int {
+    export(|| {
+        // SAFETY: the header demands a live server and a string.
+        let (server, json) = unsafe { (borrow(server)?, text(json)?) };
+        server.control(json).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mcploop_free(server: *mut Instance) -> c_int {
+    export(|| {
+        if !server.is_null() {
+            // SAFETY: the header demands a live server.
+            unsafe { borrow(server) }?.shut_down()?;
+            // SAFETY: no callback is left, and the header forbids any other use from here on.
+            drop(unsafe { Box::from_raw(server) });
+        }
+        Ok(0)
+    })
+}
