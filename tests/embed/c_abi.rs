@@ -1,0 +1,174 @@
+//! Builds the C libraries, and runs hosts that use them. The ignored tests need valgrind and python3.
+
+use crate::examples::visit;
+use crate::support::*;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const EXAMPLE: &str = "examples/c/host.c";
+const CONTRACT: &str = "tests/embed/contract.c";
+
+/// The folder that holds both libraries.
+static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().to_owned();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args("rustc --quiet --lib --no-default-features --features capi --crate-type staticlib,cdylib".split(' '));
+    build(cargo.arg("--target-dir").arg(&target));
+    target.join("debug")
+});
+
+fn build(command: &mut Command) {
+    let output = command.current_dir(ROOT).output().unwrap();
+    assert!(output.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn shared_library() -> PathBuf {
+    LIBRARIES.join(format!("{DLL_PREFIX}mcploop{DLL_SUFFIX}"))
+}
+
+fn link(sandbox: &Sandbox, source: &str, library: PathBuf) -> String {
+    let program = sandbox.path("program");
+    let mut cc = Command::new("cc");
+    cc.args(["-std=c11", "-g", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Isrc/ffi", source]).arg(library);
+    build(cc.args(["-pthread", "-ldl", "-lm", "-o", &program]));
+    program
+}
+
+fn compile(sandbox: &Sandbox, source: &str) -> String {
+    link(sandbox, source, shared_library())
+}
+
+fn use_the_example(client: &Client) {
+    let count = || client.call_text("count", json!({})).parse::<u32>().unwrap();
+    assert_eq!(count() + 1, count());
+    let messages = client.begin("tools/call", json!({"name": "sum", "_meta": {"progressToken": 1}})).rest();
+    assert_eq!(messages[0]["params"], json!({"progressToken": 1, "progress": 1, "total": 2}));
+    assert_eq!(text(&messages[1]), "500500");
+}
+
+/// The C example, with a mock server mounted.
+fn host_of_mock(sandbox: &Sandbox, flags: &[&str], mut config: Value) -> Gateway {
+    config["listen"] = json!(["127.0.0.1:0"]);
+    config["mcpServers"] = json!({"mock": sandbox.mock("mock", flags)});
+    let host = Gateway::start(sandbox, sandbox.command(compile(sandbox, EXAMPLE)).arg(config.to_string()));
+    host.log.wait_for("childReady");
+    host
+}
+
+#[test]
+fn the_example_runs_with_the_static_library() {
+    let sandbox = Sandbox::new();
+    let program = link(&sandbox, EXAMPLE, LIBRARIES.join("libmcploop.a"));
+    let log = visit(&sandbox, &mut sandbox.command(program), use_the_example);
+    assert!(log.contains(r#""opened""#) && log.ends_with("{\"event\":\"stopped\"}\n"), "{log}");
+    assert_eq!(log.matches(r#""opened""#).count(), log.matches(r#""closed""#).count());
+}
+
+#[test]
+fn the_header_is_kept_to() {
+    let sandbox = Sandbox::new();
+    let (code, _, log) = Running::spawn(&mut sandbox.command(compile(&sandbox, CONTRACT))).finish();
+    assert_eq!(code, Some(0), "{log}");
+}
+
+#[test]
+fn a_child_that_stops_reading_raises_no_sigpipe() {
+    let sandbox = Sandbox::new();
+    let mut host = host_of_mock(&sandbox, &[], json!({"limits": {"stopTimeoutSeconds": 0.2}}));
+    let client = host.modern();
+    // The write is under way when the pipe breaks.
+    client.call_text("mock__deafen", json!({}));
+    let stuck = client.begin_call("mock__echo", json!({"message": "x".repeat(4 << 20)}));
+    client.call_text("count", json!({}));
+    process::signal(sandbox.journal("mock").pid(1), Signal::KILL);
+    stuck.response();
+    // The pipe is broken before the write.
+    client.call_text("mock__close", json!({"stream": "stdin"}));
+    client.call("mock__echo", json!({"message": "anyone?"}));
+    assert_eq!(client.call_text("quit", json!({})), "bye");
+    assert!(host.wait().success());
+}
+
+#[test]
+fn a_stdout_that_nobody_reads_raises_no_sigpipe() {
+    let sandbox = Sandbox::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut command = sandbox.command(compile(&sandbox, EXAMPLE));
+    // With the request already there, the answer is written before the hang-up is looked at.
+    let request = request(1, "tools/call", with_modern_meta(tool("count", json!({})), &json!({})));
+    let input = std::fs::File::open(sandbox.write("input", format!("{request}\n"))).unwrap();
+    drop(reader);
+    command.arg(r#"{"stdio": true}"#).stdin(input).stdout(writer).stderr(std::process::Stdio::piped());
+    let status = Running::adopt(command.spawn().unwrap()).wait();
+    assert!(status.success(), "{status}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_hosts_signals_and_threads_are_left_alone() {
+    let sandbox = Sandbox::new();
+    let host = host_of_mock(&sandbox, &[], json!({}));
+    host.modern().call_text("mock__echo", json!({"message": "hello"}));
+    process::wait_at_rest(host.pid());
+    let status = std::fs::read_to_string(format!("/proc/{}/status", host.pid())).unwrap();
+    let mask = |name| status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(name)?, 16).ok()).unwrap();
+    // The C library keeps signals from 32 up for itself.
+    assert_eq!([mask("SigCgt:\t") & 0x7fff_ffff, mask("SigBlk:\t")], [0, 0]);
+    assert_eq!(mask("SigIgn:\t") & 1 << (Signal::PIPE.as_raw() - 1), 0);
+    assert_eq!(process::threads(host.pid()), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_childs_group_does_not_survive_a_sigkill_of_the_host() {
+    let sandbox = Sandbox::new();
+    let mut host = host_of_mock(&sandbox, &["--ignore-eof", "--ignore-term", "--helper", "stubborn"], json!({}));
+    let pids = [sandbox.journal("mock").pid(1), sandbox.journal("mock-helper").pid(1)];
+    assert!(pids.into_iter().all(process::is_alive));
+    host.signal(Signal::KILL);
+    pids.into_iter().for_each(process::wait_gone);
+}
+
+#[cfg(all(target_os = "linux", feature = "cli"))]
+#[test]
+fn with_a_keeper_a_detached_helper_does_not_survive_either() {
+    let sandbox = Sandbox::new();
+    let flags = ["--ignore-eof", "--helper", "detached,stubborn"];
+    let mut host = host_of_mock(&sandbox, &flags, json!({"keeper": mcploop_path()}));
+    let helper = sandbox.journal("mock-helper").pid(1);
+    assert!(process::is_alive(helper));
+    host.signal(Signal::KILL);
+    process::wait_gone(helper);
+}
+
+fn valgrind(sandbox: &Sandbox, source: &str) -> Command {
+    let mut command = sandbox.command("valgrind");
+    command.args(["--quiet", "--error-exitcode=99", "--leak-check=full", "--show-leak-kinds=all"]);
+    command.arg("--errors-for-leak-kinds=all").arg(compile(sandbox, source));
+    command
+}
+
+#[test]
+#[ignore = "needs valgrind"]
+fn the_c_programs_are_clean_under_valgrind() {
+    let sandbox = Sandbox::new();
+    visit(&sandbox, &mut valgrind(&sandbox, EXAMPLE), use_the_example);
+    let (code, _, log) = Running::spawn(&mut valgrind(&sandbox, CONTRACT)).finish();
+    assert_eq!(code, Some(0), "{log}");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_python_example_runs() {
+    // Asked here, since a version manager's shim needs the real HOME.
+    let python = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output().unwrap();
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(String::from_utf8(python.stdout).unwrap().trim());
+    visit(&sandbox, command.arg(format!("{ROOT}/examples/python/host.py")).arg(shared_library()), |client| {
+        assert_eq!(client.call_text("reverse", json!({"text": "né \"ici\""})), "\"ici\" én");
+        assert_eq!(client.call("reverse", json!({"text": 7}))["result"]["isError"], true);
+    });
+}

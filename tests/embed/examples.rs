@@ -1,0 +1,58 @@
+//! Runs the Rust examples as their users would.
+
+use crate::support::*;
+use std::process::Command;
+
+/// Waits for the URL that the program prints, runs `script`, and ends the program with its `quit` tool.
+pub fn visit(sandbox: &Sandbox, command: &mut Command, script: impl Fn(&Client)) -> String {
+    let mut host = Gateway::start(sandbox, command);
+    let (legacy, modern) = (host.legacy(), host.modern());
+    script(&legacy);
+    script(&modern);
+    assert_eq!(modern.call_text("quit", json!({})), "bye");
+    let status = host.wait();
+    let log = host.log.finish();
+    assert!(status.success(), "{status}\n{log}");
+    log
+}
+
+fn visit_example(name: &str, script: impl Fn(&Client)) {
+    let sandbox = Sandbox::new();
+    visit(&sandbox, &mut sandbox.command(example(name)), script);
+}
+
+#[test]
+fn minimal() {
+    let sandbox = Sandbox::new();
+    let mut client = StdioClient::legacy(&mut sandbox.command(example("minimal")));
+    assert_eq!(client.tool_names(), ["greet"]);
+    assert_eq!(client.call_text("greet", json!({"name": "Ada"})), "Hello, Ada!");
+    client.close_stdin();
+    assert!(client.wait().success());
+}
+
+#[test]
+fn fixed_rate() {
+    visit_example("fixed_rate", |client| {
+        let frame = || client.call_text("next-frame", json!({})).parse::<u64>().unwrap();
+        assert!(frame() < frame());
+    });
+}
+
+#[test]
+fn worker() {
+    visit_example("worker", |client| {
+        let params = json!({"name": "count-primes", "arguments": {"below": 30_000}, "_meta": {"progressToken": 1}});
+        let messages = client.begin("tools/call", params).rest();
+        assert_eq!(messages[0]["params"]["progress"], 10_000.0);
+        assert_eq!(text(messages.last().unwrap()), "3245");
+    });
+}
+
+#[test]
+fn tokio_host() {
+    visit_example("tokio_host", |client| {
+        let calls: Vec<_> = (0..20).map(|_| client.begin_call("boil", json!({}))).collect();
+        calls.into_iter().for_each(|call| assert_eq!(text(&call.response()), "boiled"));
+    });
+}
