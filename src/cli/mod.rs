@@ -43,6 +43,8 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Serve(args) => serve::http(args),
         Command::Stdio(args) => serve::stdio(args),
         Command::Demo(args) => serve::demo(args),
+        Command::Connect(args) => connect::run(args),
+        Command::Adopt(args) => adopt::run(args),
         Command::Status { target, json } => remote::status(&target, json),
         Command::Logs { name, follow, target } => remote::logs(&target, name, follow),
         Command::Restart { name, target } => remote::restart(&target, name),

@@ -7,6 +7,7 @@ mod server;
 pub(crate) use limits::LimitFlags;
 pub(crate) use server::ServerFlags;
 
+use super::{adopt, connect};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,6 +39,10 @@ pub(crate) enum Command {
     Stdio(Stdio),
     /// Serve the built-in tools, on stdio unless --listen is given
     Demo(Demo),
+    /// Run a server for a client, sharing its process with your other windows
+    Connect(connect::Args),
+    /// Put the `connect` prefix into your clients' config files
+    Adopt(adopt::Args),
     /// Show a running instance and its servers
     Status {
         /// Print JSON

@@ -3,7 +3,7 @@
 use super::Instance;
 use crate::StopReason;
 use crate::cli::control::{self, Request};
-use crate::cli::{logging, report};
+use crate::cli::{connect, logging, report};
 use crate::engine::{Engine, PeerId};
 use serde_json::{Value, json};
 
@@ -50,7 +50,7 @@ impl Instance {
         #[cfg(debug_assertions)]
         assert!(line != b"panic", "a test asked for this panic");
         let outcome = match Request::decode(line) {
-            Ok(Request::Attach) => Err("this instance takes no windows".into()),
+            Ok(Request::Attach) => return self.attach(peer, line),
             Ok(Request::Logs { server, follow }) => {
                 return self.send_logs(Follower { peer, server, offset: 0 }, follow);
             }
@@ -74,6 +74,21 @@ impl Instance {
     fn answer_and_hang_up(&mut self, peer: PeerId, outcome: Result<Value, String>) {
         self.answer(peer, outcome);
         self.engine().hang_up(peer);
+    }
+
+    fn attach(&mut self, peer: PeerId, line: &[u8]) {
+        // No answer sends the window to the next daemon.
+        if self.window_socket.is_none() {
+            return self.engine().hang_up(peer);
+        }
+        match connect::decode_attach(line) {
+            Ok(window) => {
+                self.has_had_windows = true;
+                self.answer(peer, Ok(json!({})));
+                self.engine().attach(peer, window.spec, window.identity, window.isolated);
+            }
+            Err(cause) => self.answer_and_hang_up(peer, Err(cause)),
+        }
     }
 
     fn send_logs(&mut self, mut follower: Follower, follow: bool) {

@@ -1,7 +1,6 @@
 //! Reads the config again, when a file changes or on request. A plan is applied whole or not at all.
 
 use super::{Instance, Source};
-use crate::base::settings::Settings;
 use crate::cli::failure::Failure;
 use crate::cli::listen;
 use crate::cli::plan::Plan;
@@ -132,12 +131,7 @@ impl Instance {
         if plan.log != self.plan.log {
             log::warn!("the change of the log's level or format takes effect at the next start");
         }
-        let settings = Settings {
-            // Native tools bring these, and no file has them.
-            name: self.engine().settings().name.clone(),
-            instructions: self.engine().settings().instructions.clone(),
-            ..plan.settings_at(&self.addresses)
-        };
+        let settings = plan.settings_at(&self.addresses);
         self.engine().update_settings(settings);
         self.plan = plan;
         let changes = self.start_servers();
