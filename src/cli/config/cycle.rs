@@ -3,6 +3,7 @@
 use super::command::is_mcploop;
 use super::surroundings::Surroundings;
 use crate::base::settings::ServerSpec;
+use crate::wire::text::to_hex;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,14 +12,15 @@ use std::path::Path;
 pub(crate) const ANCESTRY: &str = "MCPLOOP_ANCESTRY";
 
 fn mark(path: &Path) -> String {
-    hmac_sha256::Hash::hash(path.as_os_str().as_bytes())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    to_hex(&hmac_sha256::Hash::hash(path.as_os_str().as_bytes())[..8])
 }
 
 /// Whether a server of the file at `absolute` started this process.
 pub(super) fn is_served_above(absolute: &Path, surroundings: &Surroundings) -> bool {
     let ancestry = surroundings.variable(ANCESTRY).and_then(OsStr::to_str).unwrap_or_default();
     let is_marked = |path: &Path| ancestry.split(',').any(|ancestor| ancestor == mark(path));
-    is_marked(absolute) || absolute.canonicalize().is_ok_and(|path| is_marked(&path))
+    // The path of a pipe, such as /dev/fd/63, names another one in each process.
+    absolute.is_file() && (is_marked(absolute) || absolute.canonicalize().is_ok_and(|path| is_marked(&path)))
 }
 
 /// Links are not followed for the mark: a config that is replaced by way of one would restart every server.

@@ -53,6 +53,7 @@ pub(crate) fn server_maps<'a>(source: &'a Source, absolute: &Path) -> Vec<Server
             None => add(Dialect::Opencode, Some(mcp), None),
         }
     }
+    add(Dialect::VsCode, root.member("mcp.servers"), None);
     add(Dialect::VsCode, root.member("servers"), None);
     add(Dialect::Zed, root.member("context_servers"), None);
     add(Dialect::Codex, root.member("mcp_servers"), None);

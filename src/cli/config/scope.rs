@@ -66,13 +66,12 @@ impl Scope<'_> {
     fn expand(&mut self, node: &Node, in_env: bool) -> Result<OsString, Mistake> {
         let text = node.as_word().ok_or_else(|| node.mistake("this must be a string in double quotes"))?;
         let (mut word, mut rest) = self.split_home(text);
-        // Bounds the search for closing braces, so that a run of opening ones costs linear time.
-        let mut closable = true;
+        // Found once, so that a run of opening braces costs linear time.
+        let unclosed = text.rsplit('}').next().unwrap_or_default().len();
         while let Some(start) = rest.find(['$', '{']) {
             word.push(&rest[..start]);
             rest = &rest[start..];
-            closable = closable && rest.contains('}');
-            let reference = self.reference(rest, closable);
+            let reference = self.reference(rest, rest.len() > unclosed);
             let replaced = reference.as_ref().and_then(|reference| self.resolve(reference, node, in_env));
             let written = reference.map_or(&rest[..1], |reference| reference.written);
             word.push(replaced.as_deref().unwrap_or(written.as_ref()));

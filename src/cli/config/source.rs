@@ -1,7 +1,8 @@
 //! One parsed file, and messages that point into it.
 
-use super::text::{self, Encoding, printable};
+use super::text::{self, Encoding};
 use super::tree::{self, Mistake, Node};
+use crate::cli::style::printable;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

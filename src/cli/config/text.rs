@@ -95,8 +95,3 @@ pub(super) fn read_referenced(path: &Path) -> Result<String, String> {
     }
     decode(&read_bytes(path).map_err(|error| error.to_string())?)
 }
-
-/// Makes a name from a file safe to print.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
-}

@@ -10,7 +10,6 @@ mod pump;
 pub(crate) use attach::decode_attach;
 
 use super::failure::Failure;
-use crate::base::settings::ServerSpec;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -46,12 +45,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
         serial: args.serial,
     };
     // The daemon would find this out too, but the client's log shows only what this process says.
-    check_command(&request.spec()).map_err(Failure::runtime)?;
+    crate::sys::locate(&request.spec()).map_err(Failure::runtime)?;
     let daemon = daemon::Daemon::new(request.encode());
     pump::run(&daemon, &request.name).map_err(Failure::runtime)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn check_command(spec: &ServerSpec) -> Result<(), String> {
-    crate::sys::locate(spec).map(drop)
 }
