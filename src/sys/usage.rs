@@ -1,8 +1,7 @@
 //! What this process and others use, for status reports.
 
 use super::os::process;
-use super::{Pid, ProcessInfo, daemon, keeper, own_pid, uid};
-use std::path::Path;
+use super::{Pid, ProcessInfo, daemon};
 use std::time::Duration;
 
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
@@ -33,22 +32,6 @@ pub(crate) fn cpu_time() -> Option<Duration> {
     // SAFETY: writes one `timespec`.
     super::check(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }).ok()?;
     Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
-
-/// This user's other mcploop processes that are daemons or run one of `subcommands`. Servers under a keeper belong to
-/// their gateway, and do not count.
-pub(crate) fn other_instances(subcommands: &[&str]) -> Vec<u32> {
-    let is_instance = |pid| {
-        let arguments = process::arguments(pid);
-        let Some((program, rest)) = arguments.split_first() else { return false };
-        let mut own_arguments = rest.iter().take_while(|argument| *argument != "--");
-        let serves = Path::new(program).file_name().is_some_and(|name| name == env!("CARGO_PKG_NAME"))
-            && own_arguments.any(|argument| subcommands.iter().any(|name| argument == name))
-            && process::info(pid).is_some_and(|found| !keeper::is_keeper(found.parent));
-        serves || program == daemon::NAME
-    };
-    let others = process::all().into_iter().filter(|&pid| pid != own_pid() && process::owner(pid) == Some(uid()));
-    others.filter(|&pid| is_instance(pid)).map(|pid| pid as u32).collect()
 }
 
 /// The processes below `root`, parents first, without those that `follow` refuses and all below them.

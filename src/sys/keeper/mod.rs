@@ -6,10 +6,10 @@
 
 pub(super) mod protocol;
 
-use super::os::{self, process};
+use super::os;
 use super::spawn::{all_signals, descriptors_from};
 use super::tree::{Owner, Tree};
-use super::{Pid, PollFd, daemon, own, pipe, poll};
+use super::{PollFd, daemon, own, pipe, poll};
 use crate::engine::seam::ProcessEvent;
 use libc::c_int;
 use protocol::{Channel, Message};
@@ -53,10 +53,6 @@ pub(crate) fn run_if_asked() {
 fn log_failure(error: &io::Error) {
     use std::io::Write;
     let _ = writeln!(io::stderr(), "{NAME}: {error}");
-}
-
-pub(super) fn is_keeper(pid: Pid) -> bool {
-    process::arguments(pid).get(1).is_some_and(|first| first == protocol::FLAG)
 }
 
 fn run() -> io::Result<()> {

@@ -13,8 +13,8 @@ use libc::c_int;
 use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::{io, ptr};
 
 pub(super) const MSG_MORE: c_int = libc::MSG_MORE;
@@ -28,8 +28,11 @@ const LARGE_PIPE_BYTES: c_int = 1 << 20;
 
 /// A path that runs this very program, even after an upgrade has replaced its file.
 pub(crate) fn own_executable() -> io::Result<PathBuf> {
-    // Under an emulator or valgrind, executing the link is translated as reading it is.
-    std::env::current_exe().map(|_| "/proc/self/exe".into())
+    const LINK: &str = "/proc/self/exe";
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    // Under valgrind the link reads as this program's path, but leads to valgrind.
+    let named = std::env::current_exe()?;
+    Ok(if identity(&named).is_some_and(|file| Some(file) != identity(LINK.as_ref())) { named } else { LINK.into() })
 }
 
 pub(super) fn set_process_name(name: &CStr) {

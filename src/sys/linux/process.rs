@@ -6,9 +6,8 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
-pub(in crate::sys) fn all() -> Vec<Pid> {
+fn all() -> Vec<Pid> {
     numbered_entries("/proc")
 }
 
@@ -35,10 +34,6 @@ fn parse_stat(pid: Pid, stat: &[u8]) -> Option<ProcessInfo> {
         // A process whose first thread has ended shows as a zombie while the others run.
         zombie: matches!(fields[0], "Z" | "X") && id(17)? <= 1,
     })
-}
-
-pub(in crate::sys) fn owner(pid: Pid) -> Option<u32> {
-    fs::metadata(format!("/proc/{pid}")).ok().map(|folder| folder.uid())
 }
 
 pub(in crate::sys) fn arguments(pid: Pid) -> Vec<OsString> {

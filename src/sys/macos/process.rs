@@ -1,7 +1,7 @@
 //! The process table, from libproc.
 
 use crate::sys::{Pid, ProcessInfo, check};
-use libc::{c_int, c_void};
+use libc::c_int;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
@@ -9,17 +9,6 @@ use std::ptr;
 
 /// Above the kernel's limit on processes.
 const MOST_PROCESSES: usize = 32_768;
-
-fn list(fill: impl FnOnce(*mut c_void, c_int) -> c_int) -> Vec<Pid> {
-    let mut pids: Vec<Pid> = vec![0; MOST_PROCESSES];
-    let count = fill(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int);
-    pids.into_iter().take(count.max(0) as usize).filter(|&pid| pid > 0).collect()
-}
-
-pub(in crate::sys) fn all() -> Vec<Pid> {
-    // SAFETY: the size is that of the buffer.
-    list(|buffer, size| unsafe { libc::proc_listallpids(buffer, size) })
-}
 
 /// # Safety
 /// `T` is the structure that `flavor` fills.
@@ -31,13 +20,9 @@ unsafe fn query<T>(pid: Pid, flavor: c_int) -> Option<T> {
     }
 }
 
-fn basics(pid: Pid) -> Option<libc::proc_bsdinfo> {
-    // SAFETY: the flavor fills this structure.
-    unsafe { query(pid, libc::PROC_PIDTBSDINFO) }
-}
-
 pub(in crate::sys) fn info(pid: Pid) -> Option<ProcessInfo> {
-    basics(pid).map(|found| ProcessInfo {
+    // SAFETY: the flavor fills this structure.
+    unsafe { query::<libc::proc_bsdinfo>(pid, libc::PROC_PIDTBSDINFO) }.map(|found| ProcessInfo {
         pid,
         parent: found.pbi_ppid as Pid,
         group: found.pbi_pgid as Pid,
@@ -46,10 +31,6 @@ pub(in crate::sys) fn info(pid: Pid) -> Option<ProcessInfo> {
         started: found.pbi_start_tvsec * 1_000_000 + found.pbi_start_tvusec,
         zombie: found.pbi_status == libc::SZOMB,
     })
-}
-
-pub(in crate::sys) fn owner(pid: Pid) -> Option<u32> {
-    basics(pid).map(|found| found.pbi_uid)
 }
 
 pub(in crate::sys) fn resident_bytes(pid: Pid) -> Option<u64> {
@@ -87,8 +68,11 @@ impl Children {
     }
 
     pub fn of(&self, parent: Pid) -> Vec<Pid> {
+        let mut pids: Vec<Pid> = vec![0; MOST_PROCESSES];
+        let size = size_of_val(&pids[..]) as c_int;
         // SAFETY: the size is that of the buffer.
-        list(|buffer, size| unsafe { libc::proc_listchildpids(parent, buffer, size) })
+        let count = unsafe { libc::proc_listchildpids(parent, pids.as_mut_ptr().cast(), size) };
+        pids.into_iter().take(count.max(0) as usize).filter(|&pid| pid > 0).collect()
     }
 }
 
