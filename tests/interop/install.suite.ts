@@ -22,7 +22,7 @@ async function install(box: Sandbox, ...source: string[]): Promise<string> {
 }
 
 async function assertMainJob(box: Sandbox, binary: string): Promise<void> {
-  const { url, origin, program } = await box.listening([binary, "serve", "--listen", "localhost:0"]);
+  const { url, origin, program } = await box.listening([binary, "serve", "--listen", "127.0.0.1:0"]);
   for (const client of await connectAll(box, { http: url }, ["typescript-1", "typescript-2-auto"])) {
     assert.equal(await client.call("demo__add", { a: 19, b: 23 }), "42");
   }

@@ -1,10 +1,9 @@
 // examples/nginx/nginx.conf in front of two instances.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { chmodSync, readFileSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
+import { freeAddress } from "./support/address.ts";
 import { type Client, LEGACY_CLIENTS, assertEcho, assertQuestions, connect, connectAll } from "./support/clients.ts";
 import { type Gateway, ROOT, type Sandbox, sandboxed } from "./support/sandbox.ts";
 import { everything } from "./support/servers.ts";
@@ -15,14 +14,6 @@ const CALLS_PER_PHASE = 40;
 interface Cluster {
   origin: string;
   instances: Gateway[];
-}
-
-async function freeAddress(): Promise<string> {
-  const listener = createServer().listen(0, "127.0.0.1");
-  await once(listener, "listening");
-  const { port } = listener.address() as AddressInfo;
-  await once(listener.close(), "close");
-  return `127.0.0.1:${port}`;
 }
 
 async function startCluster(box: Sandbox): Promise<Cluster> {

@@ -1,11 +1,13 @@
 // What an operator relies on: metrics, restarts and systemd units.
 
 import assert from "node:assert/strict";
-import { readFileSync, readdirSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { assertEcho, assertQuestions, connect, connectAll } from "./support/clients.ts";
+import { freeAddress } from "./support/address.ts";
 import { type Gateway, INTEROP, ROOT, type Sandbox, sandboxed } from "./support/sandbox.ts";
 import { everything } from "./support/servers.ts";
+import { eventually } from "./support/wait.ts";
 
 interface Sample {
   name: string;
@@ -68,18 +70,22 @@ for (const signal of ["SIGTERM", "SIGKILL"] as const) {
 
 sandboxed("systemd-analyze has no complaint about the example units", async (box) => {
   const examples = join(ROOT, "examples/systemd");
-  const names = readdirSync(examples).filter((name) => /\.(service|socket)$/.test(name));
-  assert.ok(names.length >= 2, "there is a service and a socket");
-  // It insists that the commands exist, so they are pointed at this build.
-  const units = names.map((name) => {
-    const unit = readFileSync(join(examples, name), "utf8");
-    return box.file(name, unit.replaceAll(/^(Exec\w+=)\S*mcploop\b/gm, `$1${box.mcploop}`));
-  });
-  const verify = box.start(["systemd-analyze", "verify", "--man=no", ...units]);
+  const units = readdirSync(examples).map((name) => join(examples, name));
+  assert.ok(units.length >= 2, "there is a service and a socket");
+  const verify = box.start(["systemd-analyze", "--user", "verify", "--man=no", ...units]);
   await verify.succeeded();
   // A misspelt key is only a warning to it.
   assert.deepEqual(
     verify.stderr.split("\n").filter((line) => line.includes("mcploop")),
     [],
   );
+});
+
+sandboxed("socket activation starts mcploop for the first client", async (box) => {
+  const address = await freeAddress();
+  const environment = Object.keys(box.env).map((name) => `--setenv=${name}`);
+  const activator = box.start(["systemd-socket-activate", "--listen", address, ...environment, box.mcploop, "serve"]);
+  await eventually(() => assert.match(activator.stderr, /Listening on/));
+  const client = await connect(box, "typescript-1", { http: `http://${address}/mcp` });
+  assert.equal(await client.call("demo__add", { a: 19, b: 23 }), "42");
 });
