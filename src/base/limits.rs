@@ -67,7 +67,7 @@ limits! {
         /// Processes of one `per-client` server.
         processes_per_server "maxProcessesPerServer" = 32, at most 10_000;
         /// Output queued for one client, on top of one largest message.
-        client_output_bytes "maxClientOutputBytes" = 64 * MIB, at most usize::MAX / 4;
+        client_output_bytes "maxClientOutputBytes" = 256 * MIB, at most usize::MAX / 4;
         /// Output queued for all clients.
         total_output_bytes "maxTotalOutputBytes" = 1024 * MIB, at most usize::MAX / 4;
         /// Requests being received or served, from all clients.

@@ -83,12 +83,17 @@ impl<T> Default for Table<T> {
 
 impl<T> Table<T> {
     pub fn insert(&mut self, value: T) -> Id<T> {
-        self.generation = self.generation % ((1 << GENERATION_BITS) - 1) + 1;
-        let slot = self.entries.vacant_entry();
-        let bits = self.generation << INDEX_BITS | slot.key() as u64;
-        let id = Id(NonZeroU64::new(bits).unwrap_or(NonZeroU64::MIN), PhantomData);
-        slot.insert((id, value));
+        let id = self.next_id();
+        self.generation = id.to_bits() >> INDEX_BITS;
+        self.entries.insert((id, value));
         id
+    }
+
+    /// The id that the next `insert` will give.
+    pub fn next_id(&self) -> Id<T> {
+        let generation = if self.generation + 1 < 1 << GENERATION_BITS { self.generation + 1 } else { 1 };
+        let bits = generation << INDEX_BITS | self.entries.vacant_key() as u64;
+        Id(NonZeroU64::new(bits).unwrap_or(NonZeroU64::MIN), PhantomData)
     }
 
     pub fn get(&self, id: Id<T>) -> Option<&T> {

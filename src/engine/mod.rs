@@ -2,188 +2,199 @@
 //!
 //! In each turn the driver calls `set_time`, feeds input through the `handle_*` methods, calls `handle_timeout`, and
 //! performs what `poll_action` returns until that is `None`. Every method takes stale ids.
+//!
+//! `front` faces the clients, `back` the servers, and `calls` joins them. Two habits hold throughout. A message is
+//! written into `Engine::draft`, and the next `send_*` sends that. Work that could re-enter its caller, such as closing
+//! a peer or starting the next queued call, is queued as an `Action` or a `Chore` instead of being done on the spot.
 
+mod back;
+mod calls;
+mod entropy;
+mod era;
+mod fault;
+mod front;
+mod method;
+mod peer;
 pub(crate) mod report;
 pub(crate) mod seam;
+mod stats;
+mod stop;
+mod timer;
 
-use crate::base::outbuf::OutBuf;
-use crate::base::settings::{ServerSpec, Settings};
-use crate::base::table::Id;
-use report::*;
-use seam::*;
-use std::time::{Duration, Instant};
-
-pub(crate) struct Peer;
-pub(crate) struct Link;
-pub(crate) struct Call;
+use crate::base::settings::Settings;
+use crate::base::table::{Id, Table};
+use crate::base::timers::{TimerKey, Timers};
+use crate::wire::draft::Draft;
+use crate::wire::message::Pool;
+use back::{instance::Instance, link::Link, roster::Roster, roster::Server};
+use calls::{Call, questions::Questions, tasks::Tasks};
+use front::{batch::Batch, session::Session, session_id::SessionSigner};
+use peer::Peer;
+use seam::{Action, Notice, Seed};
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
+use timer::Timer;
 
 /// A byte stream: a client's connection or one pipe of a child.
 pub(crate) type PeerId = Id<Peer>;
 /// One process of a child server.
 pub(crate) type LinkId = Id<Link>;
 pub(crate) type CallId = Id<Call>;
+type SessionId = Id<Session>;
+type BatchId = Id<Batch>;
+type ServerId = Id<Server>;
+type InstanceId = Id<Instance>;
 
-pub(crate) struct Engine;
+/// Follow-up work, done once the code that caused it has returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chore {
+    /// Send queued calls while the instance has room.
+    Pump(InstanceId),
+    /// Bring the child's subscriptions in line with its subscribers.
+    SyncSubscriptions(InstanceId),
+    /// Try the waiting calls again.
+    Reroute,
+    /// Stop the servers that a drain no longer needs, and close if it is over.
+    CheckDrain,
+}
 
-#[allow(unused_variables)]
+pub(crate) struct Engine {
+    settings: Settings,
+    /// Our `serverInfo` and `clientInfo`.
+    own_info: Vec<u8>,
+    now: Instant,
+    started: Instant,
+    unix_seconds_at_start: u64,
+    entropy: entropy::Entropy,
+    timers: Timers<Timer>,
+    actions: VecDeque<Action>,
+    chores: VecDeque<Chore>,
+    /// Orders calls and list fetches, and numbers the requests sent to children.
+    serial: u64,
+
+    draft: Draft,
+    pool: Pool,
+    pool_timer: Option<TimerKey>,
+    spare_output: Vec<Vec<u8>>,
+
+    peers: Table<Peer>,
+    stdio: Option<(PeerId, SessionId)>,
+    sessions: Table<Session>,
+    session_ids: HashMap<Box<[u8]>, SessionId>,
+    signer: SessionSigner,
+    batches: Table<Batch>,
+
+    calls: Table<Call>,
+    /// Calls that need a handshake or a list before they can be routed, oldest first.
+    waiting: Vec<CallId>,
+    waiting_timer: Option<TimerKey>,
+    listeners: Vec<CallId>,
+    /// By the `requestState` that their client was given.
+    parked: HashMap<Box<[u8]>, CallId>,
+    questions: Questions,
+    tasks: Tasks,
+
+    servers: Table<Server>,
+    roster: Roster,
+    instances: Table<Instance>,
+    links: Table<Link>,
+
+    stats: stats::Stats,
+    stop: Option<stop::Stop>,
+}
+
 impl Engine {
     pub fn new(settings: Settings, seed: Seed) -> Self {
-        todo!()
+        let mut entropy = entropy::Entropy::new(seed.entropy);
+        Engine {
+            own_info: describe(&settings),
+            settings,
+            now: seed.now,
+            started: seed.now,
+            unix_seconds_at_start: seed.unix_seconds,
+            signer: SessionSigner::new(entropy.next()),
+            questions: Questions::new(entropy.next()),
+            entropy,
+            timers: Timers::default(),
+            actions: VecDeque::new(),
+            chores: VecDeque::new(),
+            serial: 0,
+            draft: Draft::default(),
+            pool: Pool::default(),
+            pool_timer: None,
+            spare_output: Vec::new(),
+            peers: Table::default(),
+            stdio: None,
+            sessions: Table::default(),
+            session_ids: HashMap::new(),
+            batches: Table::default(),
+            calls: Table::default(),
+            waiting: Vec::new(),
+            waiting_timer: None,
+            listeners: Vec::new(),
+            parked: HashMap::new(),
+            tasks: Tasks::default(),
+            servers: Table::default(),
+            roster: Roster::default(),
+            instances: Table::default(),
+            links: Table::default(),
+            stats: stats::Stats::default(),
+            stop: None,
+        }
     }
+
     /// Call after each poll, before any input.
     pub fn set_time(&mut self, now: Instant) {
-        todo!()
-    }
-    pub fn settings(&self) -> &Settings {
-        todo!()
-    }
-    pub fn update_settings(&mut self, settings: Settings) {
-        todo!()
-    }
-    /// Makes these the child servers: at the start and at each reload. Names are unique. A single server that is not
-    /// `prefixed`, with no native handlers beside it, speaks for `/mcp` and stdio itself. `saved_catalog` is asked for
-    /// lazy servers; what it returns may be damaged.
-    pub fn configure(
-        &mut self,
-        servers: Vec<ServerSpec>,
-        saved_catalog: &dyn Fn(&ServerSpec) -> Option<Vec<u8>>,
-    ) -> Changes {
-        todo!()
+        self.now = self.now.max(now);
     }
 
-    /// A new client. Past the connection limit it is given a refusal to read and then closed, like any other output.
-    pub fn accept(&mut self, kind: ClientKind) -> PeerId {
-        todo!()
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
-    pub fn wants_read(&self, peer: PeerId) -> bool {
-        todo!()
+
+    pub fn update_settings(&mut self, settings: Settings) {
+        self.own_info = describe(&settings);
+        self.settings = settings;
     }
-    pub fn handle_bytes(&mut self, peer: PeerId, bytes: &[u8]) {
-        todo!()
-    }
-    /// A read returned 0. Call it once. The peer may still be written to; keep watching it for an error or a hang-up.
-    pub fn handle_eof(&mut self, peer: PeerId) {
-        todo!()
-    }
-    pub fn output(&self, peer: PeerId) -> Option<&OutBuf> {
-        todo!()
-    }
-    pub fn handle_written(&mut self, peer: PeerId, count: usize) {
-        todo!()
-    }
-    /// Applies once `output` is empty. It may be asked before the write, to let the reply and the close share a packet.
-    pub fn after_flush(&self, peer: PeerId) -> AfterFlush {
-        todo!()
-    }
-    /// The peer's descriptor is closed: because the engine asked, or because a read or write failed, or the kernel
-    /// reported an error or a full hang-up with nothing left to read. Its id is stale from here on.
-    pub fn handle_closed(&mut self, peer: PeerId) {
-        todo!()
-    }
-    pub fn handle_process(&mut self, link: LinkId, event: ProcessEvent) {
-        todo!()
-    }
-    pub fn poll_timeout(&self) -> Option<Instant> {
-        todo!()
-    }
-    pub fn handle_timeout(&mut self) {
-        todo!()
-    }
+
     pub fn poll_action(&mut self) -> Option<Action> {
-        todo!()
+        while self.actions.is_empty() {
+            match self.chores.pop_front()? {
+                Chore::Pump(instance) => self.pump(instance),
+                Chore::SyncSubscriptions(instance) => self.sync_subscriptions(instance),
+                Chore::Reroute => self.reroute(),
+                Chore::CheckDrain => self.check_drain(),
+            }
+        }
+        self.actions.pop_front()
     }
+
     /// Whether `poll_action` may have something, so that the next poll must not wait.
     pub fn has_actions(&self) -> bool {
-        todo!()
+        !self.actions.is_empty() || !self.chores.is_empty()
     }
 
-    /// Begins the stop; the first reason stands. With `drain`, calls in flight get that long to finish. A later call
-    /// without `drain` ends a drain. `StdinEof` and `StdoutClosed` are raised by the engine itself.
-    pub fn stop(&mut self, reason: StopReason, drain: Option<Duration>) {
-        todo!()
-    }
-    /// After `stop`: ends any drain and skips to SIGKILL.
-    pub fn hurry(&mut self) {
-        todo!()
-    }
-    /// The driver has performed `Action::CloseAll`. It need not call `handle_closed` for the clients that it closed.
-    pub fn handle_all_closed(&mut self) {
-        todo!()
-    }
-    /// `Some` from the moment a stop begins; complete after `Action::Finished`.
-    pub fn stop_report(&self) -> Option<StopReport> {
-        todo!()
+    fn schedule(&mut self, chore: Chore) {
+        if !self.chores.contains(&chore) {
+            self.chores.push_back(chore);
+        }
     }
 
-    /// Replaces one list of the native handlers with these JSON objects, and tells clients. The first call, even with
-    /// an empty list, makes the native server exist; make it before `configure`.
-    pub fn set_native_list(&mut self, kind: ListKind, definitions: &[&str]) {
-        todo!()
-    }
-    /// `None` once the call has ended.
-    pub fn native_request(&self, call: CallId) -> Option<NativeRequest<'_>> {
-        todo!()
-    }
-    /// One message from a handler: `{"result":{…}}`, `{"error":{…}}`, or `{"method":…,"params":{…}}` for
-    /// `notifications/progress` (without a token) and `notifications/message`. It is validated here. A result may be
-    /// `{"resultType":"input_required",…}`; for a legacy client the same call is then invoked again with the answers.
-    pub fn handle_native(&mut self, call: CallId, message: &[u8]) {
-        todo!()
-    }
-    pub fn native_resource_updated(&mut self, uri: &str) {
-        todo!()
+    fn notify_host(&mut self, notice: Notice) {
+        self.actions.push_back(Action::Notice(notice));
     }
 
-    /// Makes a control peer an MCP client, on lines, of the server `spec`. Windows with equal `identity` (a digest of
-    /// whatever must agree) share a process when their capabilities and roots agree too, unless `isolated`.
-    /// `spec.name` is made unique. The server stops 30 s after its last window has gone, and is then forgotten.
-    pub fn attach(&mut self, peer: PeerId, spec: ServerSpec, identity: [u8; 32], isolated: bool) {
-        todo!()
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
     }
-    /// Queues `line` and a newline for a control peer. False once the peer has gone.
-    pub fn send_line(&mut self, peer: PeerId, line: &[u8]) -> bool {
-        todo!()
+
+    fn unix_seconds(&self) -> u64 {
+        self.unix_seconds_at_start + (self.now - self.started).as_secs()
     }
-    /// Closes a control peer after its output.
-    pub fn hang_up(&mut self, peer: PeerId) {
-        todo!()
-    }
-    /// `headers` is whole header lines, each ending in CRLF, with the content type among them.
-    pub fn send_page(&mut self, peer: PeerId, headers: &str, body: &[u8]) {
-        todo!()
-    }
-    /// False if there is no such server.
-    pub fn restart_server(&mut self, name: &str) -> bool {
-        todo!()
-    }
-    pub fn stop_server(&mut self, name: &str) -> bool {
-        todo!()
-    }
-    /// What is kept (64 KiB) of a server's stderr and stdout junk from byte `offset` on, raw, and the next offset.
-    pub fn stderr_since(&self, name: &str, offset: u64) -> Option<(Vec<u8>, u64)> {
-        todo!()
-    }
-    /// Signs session ids with `key` from now on, and refuses those that `deleted` records.
-    pub fn restore_sessions(&mut self, key: [u8; 32], deleted: &mut dyn Iterator<Item = &str>) {
-        todo!()
-    }
-    /// The records that still matter (at most 65,537), to rewrite the stored file with.
-    pub fn deleted_sessions(&self) -> Vec<String> {
-        todo!()
-    }
-    /// Whether no server is on its first attempt to start.
-    pub fn is_ready(&self) -> bool {
-        todo!()
-    }
-    /// Whether there is no server, process or client. Control peers do not count. Cheap.
-    pub fn is_empty(&self) -> bool {
-        todo!()
-    }
-    /// The calls of all servers together. Cheap.
-    pub fn call_counts(&self) -> &CallCounts {
-        todo!()
-    }
-    pub fn snapshot(&self) -> Snapshot {
-        todo!()
-    }
+}
+
+fn describe(settings: &Settings) -> Vec<u8> {
+    let mut info = Draft::default();
+    info.raw("{").key("name").string(&settings.name).key("version").string(&settings.version).raw("}").to_vec()
 }

@@ -65,10 +65,6 @@ impl Message {
         self.has(key).then_some(member.start as usize..member.end as usize)
     }
 
-    pub fn has_any(&self, keys: Keys) -> bool {
-        !self.scanner.present.common(keys).is_empty()
-    }
-
     pub(super) fn members(&self, keys: Keys) -> impl Iterator<Item = Member> {
         self.scanner.present.common(keys).numbers().map(|number| self.scanner.members[number])
     }

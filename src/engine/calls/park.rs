@@ -1,0 +1,226 @@
+//! The bridge from a legacy server's questions to a modern client.
+//!
+//! The server's call stays in flight, parked, while the client is told `input_required`. The client's retry carries a
+//! random, single-use `requestState`, and takes the place of the call's first request.
+
+use super::questions::{Answer, Asker, missing_capability};
+use super::{Call, Stage};
+use crate::base::timers::TimerKey;
+use crate::engine::era::{Era, same_value};
+use crate::engine::fault::Fault;
+use crate::engine::front::intake::Origin;
+use crate::engine::method::Method;
+use crate::engine::timer::Timer;
+use crate::engine::{CallId, Chore, Engine, InstanceId};
+use crate::wire::draft::Draft;
+use crate::wire::json::Json;
+use crate::wire::keys::Key;
+use crate::wire::message::Message;
+use std::time::Duration;
+
+/// Questions that a server asks together arrive within this, and go out in one round.
+const GATHERING: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Park {
+    /// The open questions by id, each as its entry of `inputRequests`.
+    asked: Vec<(u64, Vec<u8>)>,
+    /// What the client must come back with. `Some` while it is away.
+    handle: Option<Box<[u8]>>,
+    /// The server did not wait for the answers.
+    early_reply: Option<Box<Message>>,
+    /// What a question that was refused would have needed.
+    missing_capability: Option<&'static str>,
+    timer: Option<TimerKey>,
+}
+
+impl Park {
+    pub fn forget(&mut self, question: u64) {
+        self.asked.retain(|(id, _)| *id != question);
+    }
+}
+
+impl Call {
+    pub fn handle(&self) -> Option<&[u8]> {
+        self.bridge.as_ref()?.park.handle.as_deref()
+    }
+
+    pub(super) fn missing_capability(&self) -> Option<&'static str> {
+        self.bridge.as_ref()?.park.missing_capability
+    }
+
+    /// Whether its server is waiting for an answer from a client that is away.
+    pub fn is_parked(&self) -> bool {
+        self.bridge.as_ref().is_some_and(|bridge| bridge.park.handle.is_some() && !bridge.park.asked.is_empty())
+    }
+
+    /// A stateless client may never come back, and nothing says so. Its parked call therefore neither blocks nor claims
+    /// the questions of a later call that it could not be told apart from: also stateless, with the same `clientInfo`.
+    pub fn yields_to(&self, other: &Call) -> bool {
+        self.is_parked()
+            && !other.is_parked()
+            && (self.session, other.session) == (None, None)
+            && self.request.get(Key::ClientInfo) == other.request.get(Key::ClientInfo)
+    }
+
+    fn is_retried_by(&self, origin: Origin, retry: &Message, method: Method) -> bool {
+        let agree = |key| same_value(self.request.object(key), retry.object(key));
+        (self.method, self.session, self.scope) == (method, origin.session, origin.scope)
+            && [Key::Name, Key::Uri, Key::Arguments].into_iter().all(agree)
+    }
+}
+
+pub(super) fn unknown_state() -> Fault {
+    Fault::invalid_params("requestState is unknown, used or expired, or its server has exited since")
+}
+
+impl Engine {
+    pub(super) fn gather_question(&mut self, id: CallId, asker: Asker, question: &Message) {
+        let is_full = self.parked.len() >= self.settings.limits.parked_calls;
+        let Some(call) = self.calls.get_mut(id) else { return };
+        let (method, params) = (question.object(Key::Method), question.object(Key::Params));
+        let missing = missing_capability(method, params, call.request.object(Key::ClientCapabilities));
+        let is_known = ["elicitation/create", "sampling/createMessage", "roots/list"].iter().any(|it| method.is(it));
+        let can_ask = is_known && call.method.subject().is_some();
+        let park = &mut call.bridge().park;
+        let refusal = match missing {
+            _ if !can_ask => "a stateless client cannot be asked this here".into(),
+            // The server may do without; only if the call fails is the client told what it lacked.
+            Some(required) => {
+                park.missing_capability = missing;
+                format!("the client has not declared the capability {required}")
+            }
+            None if is_full && park.handle.is_none() => {
+                "too many calls are parked: see the maxParkedCalls setting".into()
+            }
+            None => {
+                let mut entry = Draft::default();
+                entry.raw("{").key("method").raw(method.0).key("params").raw("{");
+                entry.members_of(params, &["elicitationId", "task", "_meta"]).raw("}}");
+                park.asked.push((self.questions.add(asker, None, Some(id)), entry.to_vec()));
+                if park.handle.is_none() {
+                    self.timers.set_by(&mut park.timer, self.now + GATHERING, Timer::Park(id));
+                }
+                return;
+            }
+        };
+        self.tell_asker(asker, None, None, Answer::Failure(&refusal));
+    }
+
+    pub(in crate::engine) fn park_timeout(&mut self, id: CallId) {
+        let Some(call) = self.calls.get_mut(id) else { return };
+        call.bridge().park.timer = None;
+        match call.handle() {
+            Some(_) => self.fail_by_server(
+                id,
+                "timeout",
+                "asked a question that was not answered within questionTimeoutSeconds",
+            ),
+            None => self.park(id),
+        }
+    }
+
+    /// Tells the client the call's open questions, if it has any.
+    fn park(&mut self, id: CallId) {
+        let Some(call) =
+            self.calls.get_mut(id).filter(|call| call.bridge.as_ref().is_some_and(|it| !it.park.asked.is_empty()))
+        else {
+            return;
+        };
+        if self.parked.len() >= self.settings.limits.parked_calls {
+            return self.fail(id, Fault::busy("too many calls are parked: see the maxParkedCalls setting"));
+        }
+        let (handle, instance) = (self.entropy.token(), call.instance);
+        self.draft.response(call.request.id()).key("result").raw(r#"{"resultType":"input_required""#);
+        self.draft.key("requestState").string(&handle).key("inputRequests").raw("{");
+        let park = &mut call.bridge().park;
+        for (question, entry) in &park.asked {
+            self.draft.key(&format!("q{question}")).raw(entry);
+        }
+        self.draft.raw("}}}");
+        park.handle = Some(handle.as_bytes().into());
+        self.parked.insert(handle.as_bytes().into(), id);
+        self.timers.set(&mut park.timer, self.now + self.settings.limits.question_timeout, Timer::Park(id));
+        self.reply(id, 200);
+        instance.into_iter().for_each(|instance| self.schedule(Chore::Pump(instance)));
+    }
+
+    #[inline]
+    pub(super) fn parked_call_for(&self, request: &Message) -> Option<CallId> {
+        self.parked.get(&*request.get(Key::RequestState)?.as_bytes()?).copied()
+    }
+
+    pub(super) fn resume_parked(&mut self, id: CallId, origin: Origin, retry: Box<Message>, method: Method) {
+        let Some(call) = self.calls.get_mut(id).filter(|call| call.is_retried_by(origin, &retry, method)) else {
+            return self.refuse(
+                origin.sink,
+                retry.id(),
+                &Fault::invalid_params("requestState belongs to another request"),
+            );
+        };
+        self.stats.input_bytes = self.stats.input_bytes + retry.len() - call.request.len();
+        let (first, instance) = (std::mem::replace(&mut call.request, retry), call.instance);
+        let park = &mut call.bridge().park;
+        self.timers.clear(&mut park.timer);
+        park.handle.take().and_then(|handle| self.parked.remove(&handle));
+        let early_reply = park.early_reply.take();
+        self.recycle(first);
+        self.connect_sink(id, origin.sink);
+        match (early_reply, instance.and_then(|id| Some((id, self.instances.get_mut(id)?)))) {
+            (Some(reply), _) => self.take_reply(id, reply, Era::Legacy),
+            (None, Some((instance, state))) => {
+                state.held_answers.push(id);
+                self.deliver_held_answers(instance);
+            }
+            (None, None) => self.deliver_answers(id),
+        }
+    }
+
+    /// Under `serial` a resumed call waits its turn like any other, so that its next question has one owner.
+    pub(super) fn deliver_held_answers(&mut self, id: InstanceId) {
+        let held = self.instances.get_mut(id).map(|instance| std::mem::take(&mut instance.held_answers));
+        for call in held.unwrap_or_default() {
+            match self.calls.get(call).map(|call| call.stage) {
+                Some(Stage::Sent { link, .. }) if self.runs_another(link, call) => {
+                    self.instances.get_mut(id).into_iter().for_each(|instance| instance.held_answers.push(call));
+                }
+                _ => self.deliver_answers(call),
+            }
+        }
+    }
+
+    /// Under `serial`, whether a call of another owner is at work, and not itself waiting for an answer.
+    fn runs_another(&self, link: crate::engine::LinkId, id: CallId) -> bool {
+        let (Some(child), Some(call)) = (self.links.get(link), self.calls.get(id)) else { return false };
+        let is_at_work = |other: &Call| other.bridge.as_ref().is_none_or(|bridge| bridge.park.asked.is_empty());
+        let mut others = child.calls.values().filter_map(|other| self.calls.get(*other));
+        !self.has_turn(link, id) && others.any(|other| other.owner() != call.owner() && is_at_work(other))
+    }
+
+    fn deliver_answers(&mut self, id: CallId) {
+        let Some(call) = self.calls.get(id) else { return };
+        let given = call.request.object(Key::InputResponses).members().filter(|(_, answer)| answer.is_object());
+        let asked = call.bridge.as_ref().map_or(&[][..], |bridge| &bridge.park.asked);
+        let answer = |(key, answer): (Json<'_>, Json<'_>)| {
+            let question = key.as_str()?.strip_prefix('q')?.parse().ok()?;
+            asked.iter().any(|(own, _)| *own == question).then(|| (question, answer.0.to_vec()))
+        };
+        for (question, answer) in given.filter_map(answer).collect::<Vec<(u64, _)>>() {
+            self.answer_question(question, Answer::Result(Json(&answer)));
+        }
+        // Whatever was left out is asked again.
+        self.park(id);
+    }
+
+    pub(super) fn keep_for_retry(&mut self, id: CallId, reply: Box<Message>) {
+        self.fail_questions(|question| question.call == Some(id), "the call that this was asked in has ended");
+        if let Some(call) = self.calls.get_mut(id) {
+            call.bridge().park.early_reply = Some(reply);
+        }
+    }
+
+    pub(super) fn drop_park(&mut self, mut park: Park) {
+        self.timers.clear(&mut park.timer);
+        park.handle.and_then(|handle| self.parked.remove(&handle));
+    }
+}

@@ -1,0 +1,140 @@
+//! From a request's method and path to what serves it.
+
+use super::access;
+use crate::base::settings::Protocol;
+use crate::engine::calls::Scope;
+use crate::engine::fault::{Fault, quoted};
+use crate::engine::seam::{Notice, Page};
+use crate::engine::{Engine, PeerId, SessionId};
+use crate::wire::head::Head;
+use crate::wire::message::Message;
+use crate::wire::response::JSON_HEADERS;
+use crate::wire::text::percent_decode;
+
+pub(crate) enum Target {
+    Post(Scope),
+    Get(Scope),
+    Delete(Scope),
+    /// The stream of the HTTP+SSE transport, with the path that it was asked for under.
+    OldStream(Scope, Box<str>),
+    OldPost(SessionId),
+    Preflight,
+    Health,
+    Readiness,
+    Page(Page),
+}
+
+#[derive(Clone, Copy)]
+enum Route<'a> {
+    Mcp(Option<&'a str>),
+    Sse(Option<&'a str>),
+    Health,
+    Readiness,
+    Page(Page),
+}
+
+impl<'a> Route<'a> {
+    fn parse(path: &'a str, pages: bool) -> Option<Self> {
+        match path.strip_suffix('/').unwrap_or(path) {
+            "/mcp" => Some(Route::Mcp(None)),
+            "/sse" => Some(Route::Sse(None)),
+            "/healthz" => Some(Route::Health),
+            "/readyz" => Some(Route::Readiness),
+            "" if pages => Some(Route::Page(Page::Home)),
+            "/status" if pages => Some(Route::Page(Page::Status)),
+            "/metrics" if pages => Some(Route::Page(Page::Metrics)),
+            other => match other.strip_prefix("/servers/")?.rsplit_once('/')? {
+                (server, "mcp") => Some(Route::Mcp(Some(server))),
+                (server, "sse") => Some(Route::Sse(Some(server))),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Engine {
+    /// Decides on the head alone, so that a refused request's body is never read. `headers` gets the response's.
+    pub(in crate::engine) fn find_target(&self, head: &Head<'_>, headers: &mut String) -> Result<Target, Fault> {
+        access::check_source(&self.settings, head, headers)?;
+        let not_found =
+            || Fault::refused(404, "not-found", format!("nothing is at {}: MCP is at /mcp", quoted(head.path)));
+        let route = Route::parse(head.path, self.settings.pages).ok_or_else(not_found)?;
+        if head.method == "OPTIONS" {
+            self.describe_preflight(head, headers);
+            return Ok(Target::Preflight);
+        }
+        if !matches!(route, Route::Health | Route::Readiness) {
+            access::check_token(&self.settings, head, matches!(route, Route::Page(_)), headers)?;
+        }
+        if head.cross_site && head.origin.is_none() && matches!(route, Route::Mcp(_) | Route::Sse(_)) {
+            return Err(Fault::refused(403, "forbidden-origin", "another site's page may not embed this address"));
+        }
+        let has_sessions = self.settings.protocol != Protocol::Modern;
+        let allowed = match (route, head.method) {
+            (Route::Mcp(server), "POST") => return self.scope_of(server).map(Target::Post),
+            (Route::Mcp(server), "GET") if has_sessions => return self.scope_of(server).map(Target::Get),
+            (Route::Mcp(server), "DELETE") if has_sessions => return self.scope_of(server).map(Target::Delete),
+            (Route::Sse(_), _) if !has_sessions => return Err(not_found()),
+            (Route::Sse(server), "GET") => return Ok(Target::OldStream(self.scope_of(server)?, head.path.into())),
+            (Route::Sse(_), "POST") if head.query.contains("sessionId=") => return self.old_session(head.query),
+            (Route::Health, "GET" | "HEAD") => return Ok(Target::Health),
+            (Route::Readiness, "GET" | "HEAD") => return Ok(Target::Readiness),
+            (Route::Page(page), "GET" | "HEAD") => return Ok(Target::Page(page)),
+            (Route::Mcp(_), _) if has_sessions => "GET, POST, DELETE",
+            (Route::Mcp(_), _) => "POST",
+            (Route::Sse(_), _) => "GET",
+            (Route::Health | Route::Readiness | Route::Page(_), _) => "GET, HEAD",
+        };
+        *headers += &format!("Allow: {allowed}\r\n");
+        Err(Fault::refused(405, "method-not-allowed", format!("{} takes only {allowed}", quoted(head.path))))
+    }
+
+    fn scope_of(&self, server: Option<&str>) -> Result<Scope, Fault> {
+        let Some(name) = server.map(percent_decode) else { return Ok(Scope::All) };
+        let unknown = || Fault::refused(404, "not-found", format!("there is no server named {}", quoted(&*name)));
+        self.listed_server(&name).map(Scope::One).ok_or_else(unknown)
+    }
+
+    fn describe_preflight(&self, head: &Head<'_>, headers: &mut String) {
+        if head.origin.is_some_and(|origin| access::is_listed_origin(&self.settings, origin)) {
+            // `Mcp-Param-*` names cannot be known here, so whatever is asked for is allowed.
+            let usual = "Authorization, Content-Type, Last-Event-ID, Mcp-Method, Mcp-Name, MCP-Protocol-Version, Mcp-Session-Id";
+            let asked = head.preflight_headers.and_then(|names| std::str::from_utf8(names).ok());
+            *headers += &format!(
+                "Access-Control-Allow-Methods: GET, POST, DELETE\r\nAccess-Control-Allow-Headers: {}\r\n\
+                 Access-Control-Max-Age: 600\r\n",
+                asked.unwrap_or(usual)
+            );
+        }
+    }
+
+    pub(in crate::engine) fn serve_target(&mut self, peer: PeerId, target: Target, message: Box<Message>) {
+        if !matches!(target, Target::Post(_) | Target::OldPost(_) | Target::Get(_) | Target::OldStream(..))
+            && let Some(exchange) = self.exchange(peer)
+        {
+            exchange.accept = crate::wire::head::Accept { json: true, events: false };
+        }
+        let mut served = Ok(());
+        match target {
+            Target::Post(scope) => return self.serve_post(peer, scope, message),
+            Target::OldPost(session) => return self.serve_old_post(peer, session, message),
+            Target::Get(scope) => served = self.open_session_stream(peer, scope, &message.mirrors),
+            Target::Delete(scope) => served = self.delete_session(peer, scope, &message.mirrors),
+            Target::OldStream(scope, path) => served = self.open_old_stream(peer, scope, &path),
+            Target::Preflight => self.send_body(peer, 204, "", b""),
+            Target::Health => self.send_health(peer, 200, "ok"),
+            Target::Readiness if self.is_stopping() => self.send_health(peer, 503, "stopping"),
+            Target::Readiness if self.is_ready() => self.send_health(peer, 200, "ready"),
+            Target::Readiness => self.send_health(peer, 503, "starting"),
+            Target::Page(page) => self.notify_host(Notice::Page { peer, page }),
+        }
+        if let Err(fault) = served {
+            self.refuse_exchange(peer, &fault);
+        }
+        self.recycle(message);
+    }
+
+    fn send_health(&mut self, peer: PeerId, status: u16, word: &str) {
+        self.send_body(peer, status, JSON_HEADERS, format!("{{\"status\":\"{word}\"}}\n").as_bytes());
+    }
+}
