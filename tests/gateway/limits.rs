@@ -2,6 +2,7 @@
 
 use crate::fixture::*;
 use crate::questions::{asking, retry};
+use crate::revisions::OldClient;
 
 fn chunked(request: Request) -> Request {
     request.without("Content-Length").header("Transfer-Encoding", "chunked")
@@ -161,9 +162,12 @@ fn max_processes_per_server() {
 #[test]
 fn max_client_output_bytes() {
     let gateway = with_options(json!({ "maxClientOutputBytes": MIB, "maxMessageBytes": MIB }));
-    let (stalled, other) = (gateway.direct("2025-03-26"), gateway.direct(LEGACY));
-    let batch = (0..40).map(|id| request(id, "tools/call", tool("large", json!({ "bytes": MIB / 2 }))));
-    let _unread = stalled.send(&stalled.post(Value::from_iter(batch)).header("Accept", "text/event-stream"));
+    let (stalled, other) = (OldClient::connect(&gateway, "/servers/mock/sse"), gateway.direct(LEGACY));
+    let gate = gateway.sandbox.gate("all");
+    (1..=40).for_each(|id| {
+        stalled.send(request(id, "tools/call", tool("large", json!({ "bytes": MIB / 2, "gate": gate }))))
+    });
+    gate.open();
     wait_evictions(&gateway, 1);
     gateway.log.wait_for("maxClientOutputBytes");
     assert_eq!(other.call_text("echo", say("unharmed")), "unharmed");

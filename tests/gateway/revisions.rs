@@ -101,13 +101,13 @@ fn a_childs_batch_is_taken_apart() {
 }
 
 /// A client of the 2024-11-05 transport: it posts to the address that its stream names.
-struct OldClient {
+pub struct OldClient {
     stream: Connection,
     poster: Client,
 }
 
 impl OldClient {
-    fn connect(gateway: &Gateway, path: &str) -> OldClient {
+    pub fn connect(gateway: &Gateway, path: &str) -> OldClient {
         let mut stream = gateway.connect();
         stream.send(&Request::get(path).header("Accept", "text/event-stream"));
         assert!(stream.head().is_stream());
@@ -120,7 +120,7 @@ impl OldClient {
         client
     }
 
-    fn send(&self, message: Value) {
+    pub fn send(&self, message: Value) {
         assert_eq!(self.poster.fetch(&Request::post(&self.poster.path, message)).status, 202);
     }
 
