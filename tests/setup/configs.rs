@@ -134,9 +134,13 @@ fn under_a_short_path_a_command_is_found_in_its_own_and_failures_say_what_is_mis
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("bin")).unwrap();
     std::os::unix::fs::symlink(mock_path(), sandbox.path("bin/notes")).unwrap();
+    // As `npx` is a script whose `node` lies beside it. The mock takes the script's path as its name.
+    write_script(&sandbox, "bin/interpreter", &format!("#!/bin/sh\nexec {} --name \"$1\"\n", mock_path()));
+    let script = write_script(&sandbox, "bin/script", "#!/usr/bin/env interpreter\n");
     let orphan = write_script(&sandbox, "orphan", "#!/no/such/interpreter\n");
     let config = sandbox.config(&json!({"mcpServers": {
         "found": {"command": "notes", "env": {"PATH": sandbox.path("bin") + ":${PATH}"}},
+        "script": {"command": script, "env": {"ONE": "1"}},
         "plain": {"command": mock_path(), "env": {"ONE": "1"}},
         "command": {"command": "notes"},
         "interpreter": {"command": orphan},
@@ -144,6 +148,7 @@ fn under_a_short_path_a_command_is_found_in_its_own_and_failures_say_what_is_mis
     }}));
     let mut client = StdioClient::legacy(sandbox.mcploop(&["stdio", "--config", &config]).env("PATH", "/usr/bin:/bin"));
     assert_eq!(client.call_text("found__echo", json!({"message": "m"})), "m");
+    assert_eq!(parse(&client.call_text("script__info", json!({})))["name"], script);
     assert_eq!(parse(&client.call_text("plain__info", json!({})))["env"]["PATH"], "/usr/bin:/bin");
     assert!(client.log.wait_for("PATH").contains("notes"));
     client.log.wait_for("/no/such/interpreter");

@@ -105,6 +105,37 @@ fn a_window_recovers_after_its_server_could_not_start_again() {
     wait_until("a call to succeed", || window.call("echo", json!({}))["result"].is_object());
 }
 
+#[test]
+fn calls_that_race_the_daemons_death_each_end_once_with_their_own_answer() {
+    let sandbox = Sandbox::new();
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut windows = [window(&sandbox), window(&sandbox), window(&sandbox)];
+    for _ in 0..5 {
+        let (daemon, fatal_step) = (daemon_pid(&mut windows[0]), random.usize(..60));
+        let mut calls = Vec::new();
+        for step in 0..60 {
+            if step == fatal_step {
+                process::signal(daemon, Signal::KILL);
+            }
+            let message = format!("{step}{}", "x".repeat([0, 100_000][usize::from(random.u8(..8) == 0)]));
+            calls.push((step % 3, windows[step % 3].begin_call("echo", json!({"message": message})), message));
+        }
+        for (window, id, message) in calls {
+            let answer = windows[window].response(id);
+            assert!(if answer["error"].is_null() { text(&answer) == message } else { is_daemons_fault(&answer) });
+        }
+        process::wait_gone(daemon);
+    }
+    for mut window in windows {
+        window.close_stdin();
+        assert_eq!(window.rest(), [Value::Null; 0]);
+    }
+}
+
+fn is_daemons_fault(answer: &Value) -> bool {
+    ["daemon-lost", "daemon-unavailable"].contains(&reason(answer))
+}
+
 fn stand_in_daemon(sandbox: &Sandbox, version: &str) -> UnixListener {
     std::fs::create_dir_all(sandbox.path("run/mcploop")).unwrap();
     let listener = UnixListener::bind(sandbox.path(&format!("run/mcploop/daemon-{version}.sock"))).unwrap();

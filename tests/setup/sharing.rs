@@ -132,3 +132,14 @@ fn status_names_the_server_and_no_secret() {
         assert!(output.contains("notes") && !output.contains("hunter2"), "{output}");
     }
 }
+
+#[test]
+fn the_daemon_is_not_ended_with_a_gateway_under_which_it_started() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.mcploop(&["stdio", "--", mcploop_path(), "connect", "--"]);
+    let mut gateway = StdioClient::legacy(command.args(sandbox.mock_command("mock", &[])));
+    let (daemon, mut other) = (daemon_pid(&mut gateway), window(&sandbox));
+    let pid = server_pid(&mut other);
+    assert!(gateway.stop().success());
+    assert_eq!((daemon_pid(&mut other), server_pid(&mut other)), (daemon, pid));
+}

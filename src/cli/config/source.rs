@@ -41,7 +41,7 @@ impl Source {
         let empty = || Mistake { at: 0, message: r#"the file is empty; the least is {"mcpServers": {}}"#.into() };
         match parsed.and_then(|root| root.ok_or_else(empty)) {
             Ok(root) => Ok(Source { path: path.into(), encoding: Encoding::of(bytes), text, syntax, root }),
-            Err(mistake) => Err(describe(path, &text, None, &mistake)),
+            Err(mistake) => Err(describe(path, &text, None, &blame_pasting(&text, mistake))),
         }
     }
 
@@ -49,6 +49,22 @@ impl Source {
     pub fn describe(&self, server: Option<&str>, mistake: &Mistake) -> String {
         describe(&self.path, &self.text, server, mistake)
     }
+}
+
+/// Snippets come from web pages and chats, and a parser's complaint about what they bring along names no cause.
+fn blame_pasting(text: &str, mistake: Mistake) -> Mistake {
+    let (before, rest) = text.split_at_checked(mistake.at).unwrap_or((text, ""));
+    let line = &text[before.rfind('\n').map_or(0, |end| end + 1)..];
+    let message = if line.trim_start().starts_with("```") {
+        "this is a Markdown fence; remove it"
+    } else if rest.starts_with(['“', '”', '„', '‘', '’']) {
+        "this is a typographic quote; use a plain \""
+    } else if rest.starts_with('\u{a0}') {
+        "this is a no-break space; use a plain one"
+    } else {
+        return mistake;
+    };
+    Mistake { at: mistake.at, message: message.into() }
 }
 
 pub(crate) fn shown(path: &Path) -> String {

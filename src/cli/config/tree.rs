@@ -159,8 +159,8 @@ pub(super) fn parse_json(text: &str) -> Result<Option<Node>, Mistake> {
 fn explain_json(kind: &ParseErrorKind, rest: &str) -> String {
     use ParseErrorKind::*;
     let explanation = match kind {
-        _ if rest.starts_with(['“', '”', '„', '‘', '’']) => "this is a typographic quote; use a plain \"",
         _ if rest.starts_with('#') => "a comment starts with //, not #",
+        _ if rest.starts_with("NaN") || rest.starts_with("Infinity") => "this is not a number that JSON has",
         ExpectedComma => "a comma is missing here, or a closing bracket",
         UnterminatedObject => "this { is never closed; is the file complete?",
         UnterminatedArray => "this [ is never closed; is the file complete?",

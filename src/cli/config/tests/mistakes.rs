@@ -29,6 +29,7 @@ fn an_error_gives_its_place_and_the_fix() {
     let files = [
         ("", "the file is empty"),
         ("// nothing\n", "the file is empty"),
+        ("```json\n{}\n```", "Markdown fence"),
         ("[]", "no servers are listed"),
         ("{\r\n\r\n  \"mcpservers\": {}}", r#"a.json:3:3: unknown key "mcpservers"; did you mean "mcpServers"?"#),
         (r#""mcpServers": {}"#, "check the braces"),
