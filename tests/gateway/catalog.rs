@@ -174,3 +174,16 @@ fn a_thousand_tools_are_listed_and_callable() {
     assert_eq!(gateway.modern().tool_names().len(), 1000);
     assert_eq!(gateway.modern().call_text("big__filler-999", json!({})), "big:filler-999");
 }
+
+#[test]
+fn a_filtered_tool_cannot_be_reached_by_a_notification_or_a_key_in_another_case() {
+    let gateway = configured(&[], json!({ "excludeTools": ["exit"], "sharing": "per-client" }), json!({}));
+    let client = gateway.direct(LEGACY);
+    client.tool_names();
+    client.fetch(&client.post(notification("tools/call", tool("exit", json!({})))));
+    // Some parsers ignore the case of keys, and take the last match.
+    let body = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"inspect","Name":"exit"}}"#;
+    let response = client.fetch(&client.post(body)).json();
+    assert!(text(&response).rfind("inspect") > text(&response).rfind("exit"), "{response}");
+    assert_eq!(gateway.journal().received("tools/call").len(), 1);
+}

@@ -150,3 +150,12 @@ fn a_modern_client_has_no_session_and_no_get_stream() {
     assert_eq!(client.delete().status, 405);
     assert_eq!(gateway.table("sessions"), 0);
 }
+
+#[test]
+fn another_spelling_of_a_merged_name_does_not_skip_the_check() {
+    let properties = json!({ "region": { "type": "string", "x-mcp-header": "Region" } });
+    let tools = json!([{ "name": "sql.query", "inputSchema": { "type": "object", "properties": properties } }]);
+    let gateway = merged(&[("db", &["--tools", &tools.to_string()])]);
+    let call = gateway.modern().prepare(1, "tools/call", tool("db__sql.query", json!({ "region": "west" })));
+    assert!(gateway.fetch(&call.header("Mcp-Param-Region", "east")).json()["error"].is_object());
+}

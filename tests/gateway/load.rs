@@ -231,3 +231,13 @@ fn children_inherit_no_descriptor() {
         assert_eq!(gateway.journal().wait_for("start", count)["descriptors"], json!([0, 1, 2]));
     }
 }
+
+#[test]
+fn a_session_whose_client_vanished_in_mid_call_expires_with_its_process() {
+    let gateway = configured(&[], json!({ "sharing": "per-client" }), json!({ "sessionIdleSeconds": 0.3 }));
+    let call = gateway.direct(LEGACY).begin_call("hang", json!({}));
+    gateway.journal().wait_received("tools/call", 1);
+    call.connection.reset();
+    gateway.wait_table("sessions", 0);
+    gateway.wait_table("processes", 0);
+}

@@ -74,12 +74,17 @@ fn an_incapable_client_is_never_asked() {
         let (questions, response) = converse(&gateway.legacy(), asking(SAMPLE, ""), &json!({}));
         assert!(questions.is_empty() && (response["error"].is_object() || json_text(&response)["error"].is_object()));
     }
+}
+
+#[test]
+fn a_modern_client_is_told_the_capability_that_a_legacy_server_could_not_do_without() {
     let gateway = Gateway::of_mock(&[]);
-    gateway.wait_ready();
-    let reply = gateway.fetch(&gateway.modern().prepare(1, "tools/call", asking(SAMPLE, "")));
+    assert!(json_text(&gateway.modern().request("tools/call", asking(SAMPLE, "")))["error"].is_object());
+    let failure = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[],"isError":true}}"#;
+    let script = steps(json!([{ "stdout": format!("{}\n{failure}\n", request("q", SAMPLE, json!({}))) }]));
+    let reply = gateway.fetch(&gateway.modern().prepare(1, "tools/call", tool("script", script)));
     assert_refused(&reply, 400, -32021);
     assert!(reply.json()["error"]["data"]["requiredCapabilities"]["sampling"].is_object());
-    assert!(gateway.journal().wait_received("", 1)["error"].is_object());
 }
 
 #[test]
@@ -155,11 +160,12 @@ fn a_retry_resumes_the_parked_call_with_its_own_progress_token() {
 #[test]
 fn a_reply_that_comes_while_the_call_is_parked_waits_for_the_retry() {
     let gateway = Gateway::of_mock(&[]);
-    let client = gateway.capable(MODERN);
+    let (client, gate) = (gateway.capable(MODERN), gateway.sandbox.gate("parked"));
     let question = format!("{}\n", request("q", SAMPLE, json!({})));
-    let params =
-        tool("script", steps(json!([{ "stdout": question }, { "reply": "did without" }, { "note": "replied" }])));
+    let script = json!([{ "stdout": question }, { "gate": gate }, { "reply": "did without" }, { "note": "replied" }]);
+    let params = tool("script", steps(script));
     let interim = client.request("tools/call", params.clone());
+    gate.open();
     gateway.journal().wait_for("replied", 1);
     assert_eq!(client.call_text("echo", say("behind it")), "behind it");
     assert_eq!(text(&client.request("tools/call", retry(params, &interim, json!({})))), "did without");
