@@ -22,6 +22,7 @@ mod serve;
 mod store;
 mod style;
 mod systemd;
+mod trial;
 
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
@@ -50,6 +51,9 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         Command::Restart { name, target } => remote::restart(&target, name),
         Command::Reload { target, json } => remote::reload(&target, json),
         Command::Stop { name, target } => remote::stop(&target, name),
+        Command::Check(args) => trial::check(args),
+        Command::Tools(args) => trial::tools(args),
+        Command::Call { tool, arguments, trial } => trial::call(&tool, arguments.as_deref(), trial),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mcploop", &mut script);

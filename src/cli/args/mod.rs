@@ -25,7 +25,7 @@ Exit status: 0 for an orderly stop, 1 for a failure, 2 for bad usage or config."
 
 /// An MCP server and gateway that leaves nothing behind
 #[derive(Parser)]
-#[command(name = "mcploop", version, after_help = EXAMPLES, max_term_width = 120)]
+#[command(name = "mcploop", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -82,6 +82,20 @@ pub(crate) enum Command {
         name: Option<String>,
         #[command(flatten)]
         target: Target,
+    },
+    /// Start each server, and explain those that fail
+    Check(Trial),
+    /// Start the servers and list their tools
+    Tools(Trial),
+    /// Start the servers and call one tool
+    Call {
+        /// The tool, as `mcploop tools` names it
+        tool: String,
+        /// Its arguments as a JSON object, or - to read them from stdin
+        #[arg(value_name = "JSON")]
+        arguments: Option<String>,
+        #[command(flatten)]
+        trial: Trial,
     },
     /// Print a shell's completion script
     Completions {

@@ -1,0 +1,157 @@
+//! `check`: a verdict on each server's first start.
+
+use super::{Halt, Report};
+use crate::cli::args::Trial;
+use crate::cli::failure::Failure;
+use crate::cli::instance::Instance;
+use crate::cli::plan::Plan;
+use crate::cli::style::{self, Color, Style};
+use crate::engine::report::{ServerReport, ServerState};
+use serde_json::{Value, json};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// Most servers are up by the first of these, and a person starts to wonder by then.
+const FIRST_PROGRESS: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+/// Room for a stack trace.
+const SHOWN_LINES: usize = 20;
+const SHOWN_LINE_CHARS: usize = 300;
+
+#[derive(Default)]
+struct Verdict {
+    name: String,
+    /// `None` if it passed.
+    cause: Option<String>,
+    time: Duration,
+    tools: usize,
+    revision: Option<&'static str>,
+    notes: Vec<String>,
+    /// Its last lines of stderr and of junk on stdout, where they may explain something.
+    output: Vec<String>,
+}
+
+pub(crate) fn check(args: Trial) -> Result<ExitCode, Failure> {
+    let json = args.json;
+    // The verdicts say what the engine would log.
+    super::run(args, "off,mcploop::cli=warn", true, |instance, plan| {
+        let verdicts = gather(instance, plan, !json)?;
+        let failed = verdicts.iter().filter(|verdict| verdict.cause.is_some()).count();
+        let text = if json {
+            let servers: Value = verdicts.iter().map(Verdict::to_json).collect();
+            format!("{}\n", style::printable_json(&format!("{:#}", json!({"ok": failed == 0, "servers": servers}))))
+        } else {
+            format!("{} checked, {failed} failed\n", style::count(verdicts.len(), "server"))
+        };
+        Ok(Report { text, passed: failed == 0 })
+    })
+}
+
+/// With `live`, prints each verdict as it is reached.
+fn gather(instance: &mut Instance, plan: &Plan, live: bool) -> Result<Vec<Verdict>, Halt> {
+    let began = Instant::now();
+    let skipped = |(name, cause): &(String, String)| Verdict {
+        name: name.clone(),
+        cause: Some(cause.clone()),
+        ..Verdict::default()
+    };
+    let mut verdicts: Vec<_> = plan.broken.iter().map(skipped).collect();
+    let (mut printed, mut next_progress) = (0, FIRST_PROGRESS);
+    loop {
+        let mut waiting = Vec::new();
+        for server in instance.engine().snapshot().servers {
+            if verdicts.iter().any(|verdict| verdict.name == server.name) {
+                continue;
+            }
+            if server.state == ServerState::Connected || server.cause.is_some() {
+                verdicts.push(Verdict::of(&server, last_lines(instance, &server.name), began.elapsed()));
+                // A second attempt would only repeat an install or a side effect.
+                if server.state != ServerState::Connected {
+                    instance.engine().stop_server(&server.name);
+                }
+            } else {
+                waiting.push(server);
+            }
+        }
+        if live {
+            verdicts[printed..].iter().for_each(|verdict| style::print(&verdict.to_text(Style::stdout())));
+            printed = verdicts.len();
+        }
+        if waiting.is_empty() {
+            return Ok(verdicts);
+        }
+        if began.elapsed() >= next_progress {
+            waiting.iter().for_each(|server| show_progress(instance, server, began.elapsed()));
+            next_progress = began.elapsed() + PROGRESS_INTERVAL;
+        }
+        super::step(instance, Some(next_progress.saturating_sub(began.elapsed())))?;
+    }
+}
+
+fn show_progress(instance: &mut Instance, server: &ServerReport, time: Duration) {
+    let junk = junk_note(server).map(|note| format!("; {note}")).unwrap_or_default();
+    let latest = last_lines(instance, &server.name).pop().map(|line| format!(": {line}")).unwrap_or_default();
+    let line = format!("...   {}: still starting after {}{junk}{latest}", server.name, style::duration(time));
+    style::print_error(&format!("{}\n", Style::stderr().paint(Color::Dim, style::printable(&line))));
+}
+
+fn last_lines(instance: &mut Instance, server: &str) -> Vec<String> {
+    let (bytes, _) = instance.engine().stderr_since(server, 0).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    // A progress bar redraws itself after a carriage return.
+    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(SHOWN_LINES);
+    let mut lines: Vec<String> = lines.map(|line| line.chars().take(SHOWN_LINE_CHARS).collect()).collect();
+    lines.reverse();
+    lines
+}
+
+fn junk_note(server: &ServerReport) -> Option<String> {
+    let lines = style::count(server.junk_lines as usize, "line");
+    (server.junk_lines > 0).then(|| format!("it wrote {lines} of junk to stdout, which is for JSON-RPC alone"))
+}
+
+impl Verdict {
+    fn of(server: &ServerReport, output: Vec<String>, time: Duration) -> Self {
+        let cause = server.cause.clone().filter(|_| server.state != ServerState::Connected);
+        let held_back = server.held_back.iter().map(|reason| format!("held back: {reason}"));
+        Verdict {
+            name: server.name.clone(),
+            output: if cause.is_some() || server.junk_lines > 0 { output } else { Vec::new() },
+            cause,
+            time,
+            tools: server.tools.len(),
+            revision: server.processes.first().and_then(|process| process.revision),
+            notes: junk_note(server).into_iter().chain(held_back).collect(),
+        }
+    }
+
+    fn to_text(&self, style: Style) -> String {
+        let (label, outcome) = match &self.cause {
+            Some(cause) => (style.paint(Color::Red, "FAIL"), cause.clone()),
+            None => {
+                let revision = self.revision.map(|revision| format!(", MCP {revision}")).unwrap_or_default();
+                let (tools, time) = (style::count(self.tools, "tool"), style::duration(self.time));
+                (style.paint(Color::Green, "ok  "), format!("connected ({tools}) in {time}{revision}"))
+            }
+        };
+        let mut text = format!("{label}  {}\n", style::printable(&format!("{}: {outcome}", self.name)));
+        text.extend(
+            self.notes.iter().map(|note| format!("      {}\n", style.paint(Color::Yellow, style::printable(note)))),
+        );
+        text.extend(self.output.iter().map(|line| format!("      | {}\n", style::printable_lines(line))));
+        text
+    }
+
+    fn to_json(&self) -> Value {
+        json!({
+            "name": self.name,
+            "ok": self.cause.is_none(),
+            "cause": self.cause,
+            "seconds": self.time.as_millis() as f64 / 1e3,
+            "tools": self.tools,
+            "revision": self.revision,
+            "notes": self.notes,
+            "output": self.output,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! `check`, `tools` and `call`: start the servers in this process, report, and stop them.
+
+mod check;
+mod client;
+mod listing;
+
+pub(crate) use check::check;
+pub(crate) use listing::{call, tools};
+
+use super::args::{Running, Trial};
+use super::failure::Failure;
+use super::instance::Instance;
+use super::plan::{Plan, Planner};
+use super::{logging, style};
+use crate::api::Builder;
+use crate::{Sharing, StopReason};
+use std::process::ExitCode;
+
+/// What a command has to say once its servers were told to stop.
+struct Report {
+    text: String,
+    passed: bool,
+}
+
+/// Why a command has nothing to report.
+enum Halt {
+    /// The loop's own.
+    Fatal(Failure),
+    Refused(String),
+}
+
+/// `log_filter` applies unless `RUST_LOG` is set. With `eager`, lazy servers start too.
+fn run(
+    args: Trial,
+    log_filter: &str,
+    eager: bool,
+    command: impl FnOnce(&mut Instance, &Plan) -> Result<Report, Halt>,
+) -> Result<ExitCode, Failure> {
+    let mut planner = Planner::new(Some(args.servers), None, Running::default(), args.limits);
+    let mut plan = planner.plan()?;
+    for server in &mut plan.servers {
+        // With one client, one process is that client's own.
+        (server.sharing, server.idle_stop) = (Sharing::Shared, None);
+        server.lazy &= !eager;
+    }
+    plan.drain = None;
+    logging::to_stderr(&logging::Options { filter: Some(log_filter.into()), ..Default::default() });
+    plan.hint.take().inspect(|hint| style::print_error(&format!("{}\n", style::printable(hint))));
+    for warning in std::mem::take(&mut plan.warnings) {
+        style::print_error(&format!("warning: {}\n", style::printable(&warning)));
+    }
+
+    let mut refusal = None;
+    let code =
+        Instance::new(Builder::from_settings(plan.settings.clone()), planner, plan.clone())?.run(|instance| {
+            instance.start_servers();
+            let outcome = command(instance, &plan);
+            // The children go down while the report is read.
+            instance.stop(StopReason::HostRequest);
+            instance.step(Some(std::time::Duration::ZERO))?;
+            match outcome {
+                Ok(Report { text, passed }) => {
+                    match style::try_print(text.as_bytes()) {
+                        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                            refusal = Some(format!("cannot write the result: {error}"))
+                        }
+                        _ => {}
+                    }
+                    return Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+                }
+                Err(Halt::Fatal(failure)) => return Err(failure),
+                Err(Halt::Refused(cause)) => refusal = Some(cause),
+            }
+            Ok(ExitCode::FAILURE)
+        })?;
+    refusal.map_or(Ok(code), |cause| Err(Failure::runtime(cause)))
+}
+
+/// One step of the loop, unless a signal has ended the command.
+fn step(instance: &mut Instance, max_wait: Option<std::time::Duration>) -> Result<(), Halt> {
+    instance.step(max_wait).map_err(Halt::Fatal)?;
+    if instance.is_stopping() { Err(Halt::Refused("interrupted".into())) } else { Ok(()) }
+}
