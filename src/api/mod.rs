@@ -42,3 +42,9 @@ fn contain(callback: impl FnOnce()) {
 fn quoted(text: &str) -> String {
     serde_json::to_string(text).unwrap_or_default()
 }
+
+/// Tells living threads apart, and is never zero. `thread::current` would leave an allocation on a thread that C started.
+pub(crate) fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}

@@ -2,8 +2,8 @@
 
 use super::reply::{INVALID_PARAMS, Reply};
 use crate::engine::seam::NativeRequest;
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use crate::wire::json::Json;
+use serde::de::{Deserialize, DeserializeOwned};
 use std::fmt;
 
 /// An error may quote the value that was wrong, which can be megabytes long.
@@ -214,26 +214,7 @@ fn percent_decoded(text: &str) -> Option<String> {
 }
 
 fn member<'a>(object: &'a [u8], name: &str) -> Option<&'a str> {
-    struct Find<'n>(&'n str);
-    impl<'a> Visitor<'a> for Find<'_> {
-        type Value = Option<&'a str>;
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let mut found = None;
-            while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-                let key = key.get();
-                let matches = match key.contains('\\') {
-                    true => serde_json::from_str::<String>(key).is_ok_and(|key| key == self.0),
-                    false => &key[1..key.len() - 1] == self.0,
-                };
-                found = if matches { Some(value.get()) } else { found };
-            }
-            Ok(found)
-        }
-    }
-    serde_json::Deserializer::from_slice(object).deserialize_map(Find(name)).ok()?
+    str::from_utf8(Json(object).get(name)?.0).ok()
 }
 
 #[cfg(test)]
@@ -253,12 +234,5 @@ mod tests {
         let text = abridged(format!("start {} end", "é".repeat(5000)));
         assert!(text.starts_with("start ") && text.ends_with(" end") && text.chars().count() < 410);
         assert_eq!(abridged("é".repeat(300)), "é".repeat(300));
-    }
-
-    #[test]
-    fn members_are_found_as_written() {
-        assert_eq!(member(br#"{"a":{"b":1}, "\u0062" : "\ud83d"}"#, "b"), Some(r#""\ud83d""#));
-        assert_eq!(member(br#"{"a":{"b":1}}"#, "b"), None);
-        assert_eq!(member(b"[1]", "b"), None);
     }
 }

@@ -1,10 +1,11 @@
 //! A server on a thread of its own.
 
-use super::{Builder, Handle};
+use super::{Builder, Handle, Server, this_thread};
 use crate::engine::seam::StopReason;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::mpsc::sync_channel;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 /// Starts a server on a new thread, and returns once it listens. `build` runs on that thread, so the handlers it makes
@@ -19,15 +20,21 @@ use std::thread::{self, JoinHandle};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn spawn(build: impl FnOnce() -> Builder + Send + 'static) -> io::Result<Running> {
-    let (bound, on_bound) = sync_channel(1);
+    // Not a channel, which would leave allocations on a thread that C started.
+    let on_bound = Arc::new(OnceLock::new());
+    let bound = on_bound.clone();
     let thread = thread::Builder::new().name("mcploop".into()).spawn(move || {
-        let server = build().bind()?;
-        let _ = bound.send((server.handle(), server.local_addrs().to_vec()));
-        server.run()
+        let server = catch_unwind(AssertUnwindSafe(|| build().bind())).unwrap_or_else(|_| Err(panicked()));
+        let describe = |server: &Server| (server.handle(), server.local_addrs().to_vec(), this_thread());
+        bound.get_or_init(|| server.as_ref().ok().map(describe));
+        drop(bound);
+        server?.run()
     })?;
-    match on_bound.recv() {
-        Ok((handle, local_addrs)) => Ok(Running { handle, local_addrs, thread: Some(thread) }),
-        Err(_) => Err(join(thread).err().unwrap_or_else(|| io::Error::other("the server ended before it was bound"))),
+    match on_bound.wait().clone() {
+        Some((handle, local_addrs, loop_thread)) => {
+            Ok(Running { handle, local_addrs, loop_thread, thread: Some(thread) })
+        }
+        None => Err(join(thread).err().unwrap_or_else(panicked)),
     }
 }
 
@@ -46,6 +53,7 @@ pub fn spawn(build: impl FnOnce() -> Builder + Send + 'static) -> io::Result<Run
 pub struct Running {
     handle: Handle,
     local_addrs: Vec<SocketAddr>,
+    loop_thread: usize,
     thread: Option<JoinHandle<io::Result<StopReason>>>,
 }
 
@@ -86,7 +94,7 @@ impl Running {
     }
 
     fn take_other_thread(&mut self) -> Option<JoinHandle<io::Result<StopReason>>> {
-        self.thread.take().filter(|thread| thread.thread().id() != thread::current().id())
+        self.thread.take().filter(|thread| self.loop_thread != this_thread() || thread.is_finished())
     }
 }
 
@@ -100,5 +108,9 @@ impl Drop for Running {
 }
 
 fn join(thread: JoinHandle<io::Result<StopReason>>) -> io::Result<StopReason> {
-    thread.join().unwrap_or_else(|_| Err(io::Error::other("the server's thread panicked")))
+    thread.join().unwrap_or_else(|_| Err(panicked()))
+}
+
+fn panicked() -> io::Error {
+    io::Error::other("the server's thread panicked")
 }

@@ -5,6 +5,7 @@
 //! and no wake-up. Every other message goes through the mailbox.
 
 use super::mailbox::{Mail, Mailbox};
+use super::this_thread;
 use crate::engine::CallId;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -37,12 +38,6 @@ struct InlineMessages {
     bytes: Vec<u8>,
     ends: Vec<usize>,
     answered: bool,
-}
-
-/// Tells live threads apart. `thread::current` would allocate on a thread that C started.
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Ticket {

@@ -3,6 +3,7 @@
 use super::call::Call;
 use super::config::{self, Setting};
 use super::{Result, bad_argument, bad_state, export, only_member, text};
+use crate::api::this_thread;
 use crate::{Builder, Definition, Event, Handle, Kind, Reply, Request, Running, Server};
 use serde_json::{Map, Value, json};
 use std::cell::{Cell, RefCell};
@@ -10,7 +11,6 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 const OWN_THREAD: u32 = 0;
@@ -64,7 +64,7 @@ enum Loop {
     OwnThread(Mutex<Option<Running>>),
     /// `server` is touched only on `thread`.
     Hosted {
-        thread: ThreadId,
+        thread: usize,
         fd: c_int,
         server: Box<RefCell<Option<Server>>>,
     },
@@ -123,7 +123,7 @@ impl Instance {
 
     fn hosted(&self) -> Result<(c_int, &RefCell<Option<Server>>)> {
         match &self.started()?.0 {
-            Loop::Hosted { thread, fd, server } if *thread == thread::current().id() => Ok((*fd, server)),
+            Loop::Hosted { thread, fd, server } if *thread == this_thread() => Ok((*fd, server)),
             Loop::Hosted { .. } => Err(bad_state("this is not the thread that started the server")),
             Loop::OwnThread(_) => Err(bad_state("the server runs on its own thread")),
         }
@@ -158,7 +158,7 @@ impl Instance {
             (Loop::OwnThread(Mutex::new(Some(running))), addresses)
         } else {
             let server = build().bind()?;
-            let (thread, fd, addresses) = (thread::current().id(), server.as_raw_fd(), server.local_addrs().to_vec());
+            let (thread, fd, addresses) = (this_thread(), server.as_raw_fd(), server.local_addrs().to_vec());
             (Loop::Hosted { thread, fd, server: Box::new(RefCell::new(Some(server))) }, addresses)
         };
         self.started.get_or_init(|| started);
