@@ -50,7 +50,6 @@ impl Driver {
         self.turn_ends = None;
         self.closed = true;
         self.close_listeners();
-        self.cancel_spawns();
         // One poll tells which sockets hold unread input. Asking each would cost a system call for every idle one.
         for _ in 0..MOST_LAST_POLLS {
             if !self.poll_events(Some(Duration::ZERO)).unwrap_or(false) {
@@ -65,6 +64,8 @@ impl Driver {
         host.release(Closed(()));
         self.read_clock();
         self.engine.handle_all_closed();
+        // Only now does the engine expect its children to end.
+        self.cancel_spawns();
     }
 
     /// Closing a listener resets the connections that wait in it, so they are taken and given an EOF first.
