@@ -27,8 +27,12 @@ const MODERN: Era = {
   unscored: ["http-header-validation", "http-custom-header-server-validation", "json-schema-2020-12"],
 };
 
-/** What a legacy server cannot express. docs/protocol.md gives the reasons. */
-const BEYOND_A_LEGACY_SERVER = ["input-required-result-basic-elicitation"];
+/** What a shared legacy server cannot express. docs/protocol.md gives the reasons. */
+const BEYOND_A_LEGACY_SERVER = [
+  "input-required-result-basic-elicitation",
+  "input-required-result-basic-list-roots",
+  "input-required-result-multiple-input-requests",
+];
 
 function requiredScenarios({ revision }: Era): string[] {
   const path = join(INTEROP, `node_modules/@modelcontextprotocol/conformance/requirements/${revision}.yaml`);
@@ -74,10 +78,7 @@ function conforms(name: string, era: Era, start: (box: Sandbox) => Promise<Gatew
 }
 
 const native = (box: Sandbox) => box.listening([FIXTURES, "--listen", "127.0.0.1:0"]);
-const child =
-  (era: string, ...flags: string[]) =>
-  (box: Sandbox) =>
-    box.serve([...flags, "--", FIXTURES, "--stdio", era]);
+const child = (era: string) => (box: Sandbox) => box.serve(["--", FIXTURES, "--stdio", era]);
 
 conforms("native handlers", LEGACY, native);
 conforms("native handlers", MODERN, native);

@@ -97,12 +97,12 @@ sandboxed("the page is legible in the light and the dark scheme", async (box) =>
 });
 
 sandboxed("markup from a server or a config stays text", async (box) => {
-  const missing = { command: '<b id="injected">command', args: [] };
+  const missing = { command: '<b/id="injected">command', args: [] };
   const gateway = await box.serve(box.config({ markup, missing }));
   const { page, problems } = await open(box, gateway);
   await page.locator("summary", { hasText: "markup" }).click();
   await shows(page, "details[open]", /<\/script><b id="injected">description<\/b>/);
-  await shows(page, "#failures", /<b id="injected">command/);
+  await shows(page, "#servers", /<b\/id=\\?"injected\\?">command/);
 
   const client = await connect(box, "typescript-1", { http: gateway.url });
   await assert.rejects(client.call("markup__crash"), /status 3/);

@@ -12,7 +12,8 @@ export const ROOT = resolve(INTEROP, "../..");
 export const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
 
 const BINARY = process.env.INTEROP_BINARY ?? join(TARGET, "debug/mcploop");
-const INHERITED = ["PATH", "UV_CACHE_DIR", "UV_PYTHON_DOWNLOADS", "RUST_LOG"];
+// The SDKs add the login variables to what they launch, so all clients need the same ones.
+const INHERITED = ["PATH", "LOGNAME", "SHELL", "TERM", "USER", "UV_CACHE_DIR", "UV_PYTHON_DOWNLOADS", "RUST_LOG"];
 const TEST_TIMEOUT_MS = 600_000;
 const LOG_LINES_SHOWN = 40;
 
