@@ -185,8 +185,10 @@ fn silent_streams_get_a_head_and_comments_but_no_empty_event() {
         stream.connection.socket().set_read_timeout(Some(Duration::from_secs(10))).unwrap();
         assert!(stream.head().is_stream());
         assert_eq!(stream.head().header("X-Accel-Buffering"), Some("no"));
-        let event = stream.connection.event().unwrap();
-        assert!(event.comment.is_some() && event.data.is_none(), "{event:?}");
+        for _ in 0..2 {
+            let event = stream.connection.event().unwrap();
+            assert!(event.comment.is_some() && event.data.is_none(), "{event:?}");
+        }
     }
 }
 

@@ -21,6 +21,7 @@ mod questions;
 mod relay;
 mod revisions;
 mod sessions;
+mod shapes;
 mod sharing;
 mod stdio;
 mod subscriptions;
