@@ -84,7 +84,7 @@ fn thread_cpu() -> Duration {
 }
 
 fn record(nanos: &mut Latencies, duration: Duration) {
-    nanos.saturating_record(duration.as_nanos() as u64);
+    *nanos += duration.as_nanos() as u64;
 }
 
 fn echo_server() -> Result<Server> {
