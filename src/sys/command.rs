@@ -30,8 +30,7 @@ pub(super) struct Plan {
 /// The file that `spec` would run, or why it could not be started.
 pub(crate) fn locate(spec: &ServerSpec) -> Result<PathBuf, String> {
     let plan = Plan::new(spec, Duration::ZERO);
-    let path = plan.find(&spec.command).and_then(|path| plan.check_interpreter(&path).map(|()| path));
-    path.map_err(|cause| cannot_start(&spec.command, cause))
+    plan.resolve(&plan.argv).map(|program| program.path).map_err(|cause| cannot_start(&spec.command, cause))
 }
 
 /// Whether systemd set this variable for one process alone.
@@ -58,27 +57,13 @@ impl Plan {
             env.retain(|(known, _)| known != name);
             env.extend(value.iter().map(|value| (name.clone(), value.clone())));
         }
-        let mut plan = Plan {
+        Plan {
             argv: iter::once(&spec.command).chain(&spec.args).cloned().collect(),
             stop_argv: spec.stop_command.clone(),
             env,
             cwd: spec.cwd.clone(),
             keep_detached: spec.keep_detached,
             stop_timeout,
-        };
-        plan.search_beside(Path::new(&spec.command));
-        plan
-    }
-
-    /// Desktop launchers give a bare PATH, in which an absolute `npx` would not find the `node` beside it.
-    fn search_beside(&mut self, command: &Path) {
-        let Some(folder) = command.parent().filter(|_| command.is_absolute()) else { return };
-        let folders: Vec<_> = env::split_paths(self.search_path()).collect();
-        if !folders.iter().any(|known| known == folder)
-            && let Ok(path) = env::join_paths(folders.into_iter().chain([folder.into()]))
-        {
-            self.env.retain(|(name, _)| name != "PATH");
-            self.env.push(("PATH".into(), path));
         }
     }
 
@@ -86,20 +71,33 @@ impl Plan {
         self.env.iter().find(|(name, _)| name == "PATH").map_or(DEFAULT_PATH.as_ref(), |(_, value)| value)
     }
 
-    /// Runs `argv` with the server's environment and working directory.
+    /// Runs `argv`, which is not empty, with the server's environment and working directory.
     pub fn spawn(&self, argv: &[OsString], stdio: &[BorrowedFd<'_>; 3]) -> Result<Pid, String> {
-        let command = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
-        let spawn = || {
-            let path = self.find(command)?;
-            self.check_interpreter(&path)?;
-            let program = Program { path, argv: argv.to_vec(), env: self.env.clone(), cwd: self.cwd.clone() };
-            program.spawn(stdio).map_err(|error| match error.raw_os_error() {
-                Some(libc::ENOENT) => "the interpreter or loader that it names was not found".into(),
-                Some(libc::ENOEXEC) => "it is neither a program for this machine nor a script with a #! line".into(),
-                _ => error.to_string(),
-            })
+        let explain = |error: io::Error| match error.raw_os_error() {
+            Some(libc::ENOENT) => "the interpreter or loader that it names was not found".into(),
+            Some(libc::ENOEXEC) => "it is neither a program for this machine nor a script with a #! line".into(),
+            _ => error.to_string(),
         };
-        spawn().map_err(|cause: String| cannot_start(command, cause))
+        let spawned = self.resolve(argv).and_then(|program| program.spawn(stdio).map_err(explain));
+        spawned.map_err(|cause| cannot_start(&argv[0], cause))
+    }
+
+    /// Checks the interpreter too: behind `#!/usr/bin/env node`, a missing `node` would only show as exit status 127.
+    fn resolve(&self, argv: &[OsString]) -> Result<Program, String> {
+        let (path, mut env) = (self.find(&argv[0])?, self.env.clone());
+        if let Some(interpreter) = interpreter_of(&path).filter(|interpreter| self.find(interpreter).is_err()) {
+            let widened = self.search_path_reaching(&path, &interpreter);
+            env.retain(|(name, _)| name != "PATH");
+            env.push(("PATH".into(), widened.ok_or_else(|| format!("its interpreter {interpreter:?} was not found"))?));
+        }
+        Ok(Program { path, argv: argv.to_vec(), env, cwd: self.cwd.clone() })
+    }
+
+    /// Desktop launchers give a bare PATH, in which an absolute `npx` would not find the `node` beside it.
+    fn search_path_reaching(&self, script: &Path, interpreter: &OsStr) -> Option<OsString> {
+        let is_searched_for = !interpreter.as_bytes().contains(&b'/');
+        let folder = script.parent().filter(|folder| is_searched_for && is_executable(&folder.join(interpreter)))?;
+        env::join_paths(env::split_paths(self.search_path()).chain([folder.into()])).ok()
     }
 
     /// Looks `command` up as the child would, and returns an absolute path.
@@ -120,22 +118,18 @@ impl Plan {
             None => Err("command not found in the server's PATH".into()),
         }
     }
+}
 
-    /// Behind `#!/usr/bin/env node`, a missing `node` would only show as exit status 127.
-    fn check_interpreter(&self, script: &Path) -> Result<(), String> {
-        let Ok(head) = read_head(script) else { return Ok(()) };
-        let Some(line) = head.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next()) else {
-            return Ok(());
-        };
-        let mut words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
-        let interpreter = match (words.next(), words.next()) {
-            (Some(first), Some(second)) if first.ends_with(b"/env") && is_plain_name(second) => second,
-            (Some(first), _) if first.starts_with(b"/") => first,
-            _ => return Ok(()),
-        };
-        let interpreter = OsStr::from_bytes(interpreter);
-        self.find(interpreter).map(drop).map_err(|_| format!("its interpreter {interpreter:?} was not found"))
-    }
+/// What the `#!` line of a script runs, looking past `env`.
+fn interpreter_of(script: &Path) -> Option<OsString> {
+    let head = read_head(script).ok()?;
+    let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let mut words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
+    let interpreter = match (words.next()?, words.next()) {
+        (first, Some(second)) if first.ends_with(b"/env") && is_plain_name(second) => second,
+        (first, _) => first,
+    };
+    Some(OsStr::from_bytes(interpreter).into())
 }
 
 /// Neither an option of `env` nor an assignment.
@@ -168,6 +162,12 @@ mod tests {
         ServerSpec { env: vec![("PATH".into(), Some(path.into()))], ..ServerSpec::new("test", command) }
     }
 
+    fn path_given(spec: &ServerSpec) -> String {
+        let plan = Plan::new(spec, Duration::ZERO);
+        let env = plan.resolve(&plan.argv).unwrap().env;
+        env.into_iter().find(|(name, _)| name == "PATH").unwrap().1.into_string().unwrap()
+    }
+
     #[test]
     fn the_command_is_found_in_the_childs_path_and_folder() {
         let folder = tempfile::tempdir().unwrap();
@@ -186,7 +186,9 @@ mod tests {
         let spec = spec_with_path(&script, "/usr/bin:/bin");
         assert!(locate(&spec).unwrap_err().ends_with("its interpreter \"its-node\" was not found"));
         write_script(&folder.path().join("its-node"), "#!/bin/sh\n", 0o755);
-        assert_eq!(locate(&spec), Ok(script));
+        assert_eq!(path_given(&spec), format!("/usr/bin:/bin:{}", folder.path().display()));
+        write_script(&script, "#!/usr/bin/env sh\n", 0o755);
+        assert_eq!(path_given(&spec), "/usr/bin:/bin");
     }
 
     #[test]
