@@ -48,7 +48,7 @@ pub(crate) use {
     os::{Watch, own_executable},
     poll::{PollFd, poll},
     spawn::{raise_fd_limit, reap_orphans},
-    usage::{cpu_time, is_running, open_descriptors, resident_bytes, tree_resident_bytes},
+    usage::{cpu_time, is_running, open_descriptors, release_freed_memory, resident_bytes, tree_resident_bytes},
 };
 
 use libc::c_int;

@@ -51,3 +51,12 @@ pub(super) fn descendants(root: ProcessInfo, follow: impl Fn(&ProcessInfo) -> bo
     }
     found.split_off(1)
 }
+
+/// Gives the heap's free pages back to the system. After one large block, glibc would keep as much for good.
+pub(crate) fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
