@@ -1,7 +1,7 @@
 //! Children of a program that embeds the library, with and without a keeper.
 
 use crate::kit::*;
-use mcploop::{Builder, Child, StopReason};
+use mcploop::{Builder, Child, Server, StopReason};
 use std::time::Duration;
 
 /// Where the copy of this test binary that acts as a host finds its server's command line, as JSON.
@@ -55,19 +55,68 @@ fn a_server_outlives_the_thread_that_started_it() {
     assert!(!process::exists(sandbox.journal("git").pid(1)));
 }
 
+/// Turns the loop while `client` runs on another thread. Between such calls the loop stands still.
+fn drive<T: Send>(server: &mut Server, budget: Duration, client: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let client = scope.spawn(client);
+        while !client.is_finished() {
+            assert_eq!(server.turn(budget).unwrap(), None);
+            std::thread::yield_now();
+        }
+        client.join().unwrap()
+    })
+}
+
+fn host_driven(sandbox: &Sandbox) -> (Server, Client) {
+    let mut server = builder(&sandbox.mock("git", &[]), NEVER, false).bind().unwrap();
+    let client = Client::new(server.local_addrs()[0], LEGACY);
+    let client = drive(&mut server, Duration::MAX, || client.connect());
+    (server, client)
+}
+
 #[test]
 fn a_budget_of_nothing_still_makes_progress() {
     let sandbox = Sandbox::new();
-    let mut server = builder(&sandbox.mock("git", &[]), NEVER, false).bind().unwrap();
-    let address = server.local_addrs()[0];
-    let caller = std::thread::spawn(move || {
-        Client::new(address, LEGACY).connect().call_text("git__large", json!({ "bytes": 500_000 })).len()
-    });
-    while !caller.is_finished() {
-        assert_eq!(server.turn(Duration::ZERO).unwrap(), None);
-        std::thread::yield_now();
+    let (mut server, client) = host_driven(&sandbox);
+    let reply = drive(&mut server, Duration::ZERO, || client.call_text("git__large", json!({ "bytes": 500_000 })));
+    assert_eq!(reply.len(), 500_000);
+}
+
+#[test]
+fn clients_with_unread_input_read_eof_and_not_a_reset() {
+    let sandbox = Sandbox::new();
+    let (mut server, client) = host_driven(&sandbox);
+    let mut idle = Connection::open(client.address);
+    let mut call = drive(&mut server, Duration::MAX, || hang(&sandbox, &client, "git"));
+    let mut unaccepted = Connection::open(client.address);
+    for connection in [&mut idle, &mut call.connection, &mut unaccepted] {
+        connection.write("POST /mcp");
     }
-    assert_eq!(caller.join().unwrap(), 500_000);
+    drop(server);
+    assert_eq!(reason(&call.message()), "shutting-down");
+    assert_eq!(call.next_raw(), None);
+    for connection in [&mut idle, &mut call.connection, &mut unaccepted] {
+        connection.expect_eof();
+    }
+}
+
+#[test]
+fn a_reply_still_in_the_pipe_at_the_exit_is_delivered() {
+    let sandbox = Sandbox::new();
+    let ((mut server, client), gate) = (host_driven(&sandbox), sandbox.gate("reply"));
+    // It takes several reads, and the exit is noticed after the first.
+    let reply = "x".repeat(200_000);
+    let steps = json!([{ "note": "waiting" }, { "gate": gate }, { "reply": reply }, { "exit": 0 }]);
+    let (call, pid) = drive(&mut server, Duration::MAX, || {
+        let call = client.begin_call("git__script", json!({ "steps": steps }));
+        (call, sandbox.journal("git").wait_for("waiting", 1)["pid"].as_u64().unwrap() as u32)
+    });
+    let stdout = std::fs::File::options().write(true).open(format!("/proc/{pid}/fd/1")).unwrap();
+    rustix::pipe::fcntl_setpipe_size(stdout, 2 * reply.len()).unwrap();
+    gate.open();
+    // Its first thread shows as a zombie a moment before the others have gone.
+    wait_until("the exit", || process::is_zombie(pid) && process::threads(pid) == 1);
+    assert_eq!(text(&drive(&mut server, Duration::MAX, || call.response())), reply);
 }
 
 #[test]

@@ -126,25 +126,6 @@ fn the_port_is_free_while_servers_are_still_ending() {
 }
 
 #[test]
-fn clients_with_unread_input_read_eof_and_not_a_reset() {
-    let sandbox = Sandbox::new();
-    let mut gateway = serve(&sandbox, NEVER, json!({ "git": sandbox.mock("git", &[]) }));
-    let mut call = hang(&sandbox, &gateway.legacy(), "git");
-    // Frozen, the gateway finds the signal, the input and a connection that it has not accepted all at once.
-    gateway.signal(Signal::STOP);
-    gateway.signal(Signal::TERM);
-    let mut waiting = gateway.connect();
-    let unfinished = format!("POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n\r\n{:65000}", "");
-    waiting.write(&unfinished);
-    call.connection.write(&unfinished);
-    gateway.signal(Signal::CONT);
-    assert_stopped(&sandbox, &mut gateway, "sigterm");
-    assert_eq!(reason(&call.message()), "shutting-down");
-    call.connection.read_to_eof();
-    waiting.read_to_eof();
-}
-
-#[test]
 fn work_that_is_no_descendant_is_ended_by_the_stop_command() {
     for (signal, flags) in [(Signal::TERM, STUBBORN), (Signal::TERM, &[]), (Signal::KILL, STUBBORN)] {
         let sandbox = Sandbox::new();
