@@ -1,10 +1,21 @@
 // `mcploop connect` as the prefix of the commands that official clients launch.
 
 import assert from "node:assert/strict";
-import { CLIENTS, type Client, type Kind, assertEcho, assertQuestions, closeAll, connect } from "./support/clients.ts";
+import {
+  CLIENTS,
+  type Client,
+  type Kind,
+  assertEcho,
+  assertQuestions,
+  closeAll,
+  connect,
+  connectSdk,
+  textOf,
+} from "./support/clients.ts";
 import { argumentsOf, kill } from "./support/processes.ts";
 import { type Sandbox, sandboxed } from "./support/sandbox.ts";
 import { type Server, commandLine, everything, filesystem, memory } from "./support/servers.ts";
+import { eventually } from "./support/wait.ts";
 
 function open(box: Sandbox, kind: Kind, server: Server): Promise<Client> {
   const env = { ...server.env, TMUX_PANE: `%${CLIENTS.indexOf(kind)}` };
@@ -48,4 +59,18 @@ sandboxed("a window sees the tools that it would see without the prefix", async 
   // A round trip first, since server-everything adds tools after its handshake.
   await assertEcho(direct, "echo");
   assert.deepEqual(await prefixed.tools(), await direct.tools());
+});
+
+sandboxed("server-filesystem works in each window's own root", async (box) => {
+  const stdio = [box.mcploop, "connect", "--", ...commandLine(filesystem(box))];
+  const roots = ["first", "second", "first"].map((name) => box.folder(name));
+  const windows = await Promise.all(roots.map((root) => connectSdk(box, "typescript-2", { stdio }, root)));
+  for (const [index, client] of windows.entries()) {
+    // The server takes up its roots in the background.
+    await eventually(async () => {
+      const allowed = textOf(await client.callTool({ name: "list_allowed_directories" }));
+      assert.deepEqual(allowed.split("\n").slice(1), [roots[index]]);
+    });
+  }
+  assert.deepEqual(box.runningServers(), ["filesystem", "filesystem"]);
 });

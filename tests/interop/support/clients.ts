@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { pathToFileURL } from "node:url";
 import * as v2 from "@modelcontextprotocol/client";
 import { StdioClientTransport as StdioV2 } from "@modelcontextprotocol/client/stdio";
 import { Client as ClientV1 } from "@modelcontextprotocol/sdk/client/index.js";
@@ -41,7 +42,7 @@ function sampled(kind: Kind) {
   return { role: "assistant", model: "none", content: { type: "text", text: `sampled by ${kind}` } } as const;
 }
 
-function textOf(result: unknown): string {
+export function textOf(result: unknown): string {
   const { content, isError } = result as { content: { text?: string }[]; isError?: boolean };
   const text = content.map((block) => block.text ?? "").join("\n");
   if (isError) throw new Error(text);
@@ -78,11 +79,16 @@ async function typescript1(box: Sandbox, kind: Kind, target: Target): Promise<Cl
   return wrap(kind, transport instanceof HttpV1 ? transport.protocolVersion : undefined, client);
 }
 
-async function typescript2(box: Sandbox, kind: Kind, target: Target): Promise<Client> {
+/** The 2.x client itself, for tests that need more than tools. With `root`, it offers that folder as its root. */
+export async function connectSdk(box: Sandbox, kind: Kind, target: Target, root?: string): Promise<v2.Client> {
   const versionNegotiation = kind === "typescript-2-auto" ? ({ mode: "auto" } as const) : undefined;
-  const client = new v2.Client(INFO, { capabilities, versionNegotiation });
+  const client = new v2.Client(INFO, {
+    capabilities: root ? { ...capabilities, roots: {} } : capabilities,
+    versionNegotiation,
+  });
   client.setRequestHandler("elicitation/create", () => elicited(kind));
   client.setRequestHandler("sampling/createMessage", () => sampled(kind));
+  if (root) client.setRequestHandler("roots/list", () => ({ roots: [{ uri: pathToFileURL(root).href }] }));
   box.defer(() => client.close());
   await client.connect(
     "http" in target
@@ -91,6 +97,11 @@ async function typescript2(box: Sandbox, kind: Kind, target: Target): Promise<Cl
         ? new v2.SSEClientTransport(new URL(target.sse))
         : new StdioV2(launch(box, target)),
   );
+  return client;
+}
+
+async function typescript2(box: Sandbox, kind: Kind, target: Target): Promise<Client> {
+  const client = await connectSdk(box, kind, target);
   return wrap(kind, client.getNegotiatedProtocolVersion(), client);
 }
 
