@@ -18,6 +18,8 @@ const MCPLOOP: &str = env!("CARGO_BIN_EXE_mcploop");
 const DIRECT_WINDOWS: usize = 5;
 const LATER_WINDOWS: usize = 50;
 const REQUESTS: usize = 2000;
+const LARGE_CALLS: usize = 3;
+const LARGE_BYTES: usize = 5_000_000;
 const LONGEST_LINGER: Duration = Duration::from_secs(60);
 
 /// A client's view of one stdio server. Dropping it kills the process.
@@ -63,16 +65,17 @@ impl Window {
         Err(format!("no answer to {method}").into())
     }
 
-    /// The median round trip, if the server has `echo`.
+    /// The median round trip, if the server has `echo`. The first calls are large, to show any memory that they leave.
     fn time_calls(&mut self) -> Result<String> {
         if !self.tools.as_array().into_iter().flatten().any(|tool| tool["name"] == "echo") {
             return Ok("-".into());
         }
         let call = |number| {
-            let (message, began) = (format!("call {number}"), Instant::now());
+            let padding = if number < LARGE_CALLS { LARGE_BYTES } else { 0 };
+            let (message, began) = (format!("call {number}{}", "x".repeat(padding)), Instant::now());
             let result = self.request("tools/call", json!({"name": "echo", "arguments": {"message": message}}))?;
             let is_echo = result["content"][0]["text"].as_str().is_some_and(|text| text.ends_with(&message));
-            if is_echo { Ok(began.elapsed()) } else { Err(format!("a wrong reply: {result}").into()) }
+            if is_echo { Ok(began.elapsed()) } else { Err(format!("a wrong reply to call {number}").into()) }
         };
         let mut times = (0..REQUESTS).map(call).collect::<Result<Vec<_>>>()?;
         times.sort();

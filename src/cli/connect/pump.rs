@@ -27,6 +27,8 @@ const OUTPUT_MARK: usize = 64 * 1024;
 const REATTACH_INTERVAL: Duration = Duration::from_secs(1);
 /// The daemon ends the drain. This much later, the window stops waiting for that.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+/// After a line this long, freed memory goes back to the system.
+const LONG_LINE_BYTES: usize = 128 * 1024;
 const EXPLAINING_LINES: usize = 20;
 const LOST: &str = "the mcploop daemon went away during this call, so its outcome is unknown; it was not sent again";
 
@@ -56,6 +58,7 @@ struct Pump<'a> {
     /// `Some` from stdin's end on.
     drain_deadline: Option<Instant>,
     output: OutBuf,
+    had_long_line: bool,
 }
 
 /// Returns when stdin has ended and is answered, or when stdout is closed.
@@ -72,6 +75,7 @@ pub(super) fn run(daemon: &Daemon, server: &str) -> Result<(), String> {
         unsent: VecDeque::new(),
         drain_deadline: None,
         output: OutBuf::default(),
+        had_long_line: false,
     };
     pump.attach()?;
     match pump.relay() {
@@ -90,7 +94,7 @@ impl Pump<'_> {
             self.handle_time();
             self.send();
             flush(&mut self.output, &stdout)?;
-            self.pool.release_large();
+            self.release_memory();
             if self.drain_deadline.is_some() && self.link.is_none() && self.output.is_empty() {
                 return Ok(());
             }
@@ -119,6 +123,15 @@ impl Pump<'_> {
             if from_client {
                 self.read_client(&stdin, &mut buffer);
             }
+        }
+    }
+
+    /// The allocator would keep it, and one screenshot would leave every window large.
+    fn release_memory(&mut self) {
+        let is_writing = self.link.as_ref().is_some_and(|link| !link.writing.is_empty());
+        if self.had_long_line && !is_writing && self.unsent.is_empty() && self.output.is_empty() {
+            self.had_long_line = false;
+            sys::release_freed_memory();
         }
     }
 
@@ -172,6 +185,7 @@ impl Pump<'_> {
             return;
         };
         while let Some(line) = self.reader.next(&mut input, self.limits.message_bytes, &mut self.pool) {
+            self.had_long_line |= is_long(&line);
             self.unsent.push_back(line);
         }
     }
@@ -181,6 +195,7 @@ impl Pump<'_> {
         let Some(mut input) = read(&mut link.stream, buffer) else { return self.lose_link(LOST) };
         // The daemon holds its lines to the limit, give or take what it splices in.
         while let Some(line) = link.reader.next(&mut input, 2 * self.limits.message_bytes, &mut self.pool) {
+            self.had_long_line |= is_long(&line);
             let Some(json) = json_of(&line) else { continue };
             let delivered = match self.conversation.handle_received(json) {
                 Verdict::Deliver(bytes) => bytes,
@@ -228,7 +243,7 @@ impl Pump<'_> {
                 (Line::TooLong(salvage), None) => {
                     let id = salvage.id().filter(|_| salvage.has_method).map_or(&b"null"[..], |id| id.0);
                     let cause = format!("the message is larger than {} bytes", self.limits.message_bytes);
-                    self.output.push(&error_line(id, self.server, "message-too-large", &cause));
+                    self.output.push(&error_line(id, self.server, "too-large", &cause));
                     self.unsent.pop_front();
                     continue;
                 }
@@ -255,6 +270,13 @@ fn json_of(line: &Line) -> Option<Json<'_>> {
     }
 }
 
+fn is_long(line: &Line) -> bool {
+    match line {
+        Line::Json(message) | Line::Invalid(message, _) => message.len() >= LONG_LINE_BYTES,
+        Line::TooLong(_) => true,
+    }
+}
+
 fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
@@ -274,7 +296,6 @@ fn flush(output: &mut OutBuf, mut stream: impl Write) -> io::Result<()> {
             Err(error) => return if is_transient(&error) { Ok(()) } else { Err(error) },
         }
     }
-    // One large message must not leave the window large.
     output.take_storage();
     Ok(())
 }
