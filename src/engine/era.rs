@@ -101,9 +101,9 @@ impl Profile {
         Json(if era == self.revision.era() { &self.capabilities } else { &self.bridged_capabilities })
     }
 
-    /// Whether a server would behave alike towards both.
+    /// Whether a server would behave alike towards both. The bridges make up for their eras.
     pub fn can_share_with(&self, other: &Profile) -> bool {
-        self.revision.era() == other.revision.era() && same_value(Json(&self.capabilities), Json(&other.capabilities))
+        same_value(Json(&self.capabilities), Json(&other.capabilities))
     }
 }
 

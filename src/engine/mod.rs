@@ -17,6 +17,9 @@ mod method;
 mod peer;
 pub(crate) mod report;
 pub(crate) mod seam;
+#[cfg(test)]
+#[path = "../../tests/sim/mod.rs"]
+mod sim;
 mod stats;
 mod stop;
 mod timer;

@@ -7,7 +7,7 @@ use super::{Chore, Engine, LinkId, PeerId};
 use crate::base::outbuf::OutBuf;
 use crate::base::timers::TimerKey;
 use crate::wire::draft::Draft;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// With this much output queued, a client's logs are dropped, its progress is merged and its pipelined requests wait.
 const CONGESTED_BYTES: usize = 1024 * 1024;
@@ -204,6 +204,14 @@ impl Engine {
         }
     }
 
+    /// Closes a child's stdin after its output, or after `limit` without it.
+    pub(super) fn close_soon(&mut self, id: PeerId, limit: Duration) {
+        self.finish_after_flush(id, AfterFlush::Close);
+        if let Some(peer) = self.peers.get_mut(id) {
+            self.timers.set(&mut peer.timer, self.now + limit, Timer::Peer(id));
+        }
+    }
+
     fn drop_output(&mut self, id: PeerId) {
         let Some(peer) = self.peers.get_mut(id) else { return };
         if peer.is_client() {
@@ -276,6 +284,9 @@ impl Engine {
     pub(super) fn peer_timeout(&mut self, id: PeerId) {
         let Some(peer) = self.peers.get_mut(id) else { return };
         peer.timer = None;
+        if !peer.is_client() {
+            return self.close_now(id);
+        }
         if !peer.out.is_empty() {
             let limit = peer.stalled_since + self.settings.limits.stall_timeout;
             if limit <= self.now {

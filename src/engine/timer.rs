@@ -9,7 +9,7 @@ const SPARE_BUFFER_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
-    /// A connection is idle, slow to send, slow to read, or due a heartbeat.
+    /// A connection is idle, slow to send, slow to read, or due a heartbeat; or a child's stdin is closed unread.
     Peer(PeerId),
     /// A session has been idle, and leaves memory.
     Session(SessionId),

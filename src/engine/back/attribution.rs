@@ -40,7 +40,9 @@ impl Engine {
             (None, Some(session)) => (None, Owner::Session(session)),
             (None, None) => return Attribution::Nobody,
         };
-        let is_rival = |other: &Call| other.owner() != owner && !call.is_some_and(|(_, call)| other.yields_to(call));
+        // A parked call asks nothing more until it is answered, as a rule, but it may well log.
+        let yields = |other: &Call| message.has(Key::Id) && call.is_some_and(|(_, call)| other.yields_to(call));
+        let is_rival = |other: &Call| other.owner() != owner && !yields(other);
         if calls().any(|(_, other)| is_rival(other)) || link.ghosts.iter().any(|ghost| ghost.owner != owner) {
             return Attribution::Several;
         }

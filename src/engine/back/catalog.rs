@@ -49,6 +49,8 @@ impl Hello {
 #[derive(Clone, Copy)]
 pub(crate) struct Style {
     pub is_merged: bool,
+    /// The client's, and whether the server's is the other.
+    pub era: Era,
     pub crosses_eras: bool,
 }
 
@@ -69,7 +71,7 @@ impl Entry {
         let name: Arc<str> = json.text(kind.identity())?.into();
         let is_tool = kind == ListKind::Tools;
         let schema = json.get("inputSchema").filter(|_| is_tool);
-        (!is_tool || server.filter.allows(&name)).then(|| Entry {
+        Some(Entry {
             merged_name: match kind.is_named() && server.spec.prefixed {
                 true => naming::merged_name(&server.spec.name, &name).into(),
                 false => name.clone(),
@@ -91,13 +93,19 @@ impl Entry {
             return;
         }
         let renamed = style.is_merged && self.merged_name != self.name;
-        let is_unfit = |schema: Json<'_>| !schema.get("type").is_some_and(|name| name.is("object"));
-        let omitted = [
-            ("name", renamed),
-            ("execution", bridged && json.get("execution").is_some()),
-            ("outputSchema", bridged && json.get("outputSchema").is_some_and(is_unfit)),
-        ];
-        let omit: Vec<_> = omitted.iter().filter(|(_, omitted)| *omitted).map(|(name, _)| *name).collect();
+        // An optional member that a strict client would refuse the whole list for is left out instead.
+        let is_unfit = |name: &str, value: Json<'_>| match name {
+            "name" => renamed,
+            _ if !self.is_tool || !(bridged || style.is_merged) => false,
+            "execution" => bridged || !value.is_object(),
+            "outputSchema" if style.era == Era::Legacy => schema_flaw(Some(value)).is_some(),
+            "title" | "description" => !value.is_string(),
+            _ => !value.is_object(),
+        };
+        let names = ["name", "title", "description", "annotations", "execution", "outputSchema", "_meta"];
+        let members =
+            json.members().filter_map(|(key, value)| Some((names.into_iter().find(|name| key.is(name))?, value)));
+        let omit: Vec<_> = members.filter(|(name, value)| is_unfit(name, *value)).map(|(name, _)| name).collect();
         if omit.is_empty() {
             draft.comma().raw(json.0);
             return;
@@ -118,30 +126,36 @@ fn schema_flaw(schema: Option<Json<'_>>) -> Option<&'static str> {
     let properties = schema.get("properties");
     if !schema.get("type").is_some_and(|name| name.is("object")) {
         Some("its inputSchema is not of type \"object\"")
-    } else if properties.is_some_and(|properties| !properties.is_object()) {
-        Some("the properties of its inputSchema are no object")
+    } else if properties.is_some_and(|all| !all.is_object() || all.members().any(|(_, property)| !property.is_object()))
+    {
+        Some("the properties of its inputSchema are not all objects")
+    } else if schema.get("required").is_some_and(|names| !names.is_array() || !names.elements().all(Json::is_string)) {
+        Some("the \"required\" of its inputSchema is no array of strings")
     } else {
-        let types = properties.into_iter().flat_map(Json::members).filter_map(|(_, property)| property.get("type"));
-        (!types.into_iter().all(is_valid)).then_some("a property of its inputSchema has an unknown type")
+        let mut types = properties.into_iter().flat_map(Json::members).filter_map(|(_, property)| property.get("type"));
+        (!types.all(is_valid)).then_some("a property of its inputSchema has an unknown type")
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Listing {
     entries: Vec<Entry>,
+    filtered_out: usize,
     by_name: HashMap<Box<[u8]>, usize>,
     by_merged_name: HashMap<Box<[u8]>, usize>,
     /// The result's other members, as an object.
     extras: Vec<u8>,
     /// The entries between their brackets, in each `Style`.
-    texts: [OnceCell<Prepared>; 4],
+    texts: [OnceCell<Prepared>; 8],
 }
 
 impl Listing {
     /// Adds one page. An entry without a name, or with one that is taken, is left out.
     pub fn extend<'a>(&mut self, kind: ListKind, server: &Server, entries: impl Iterator<Item = Json<'a>>) {
         for entry in entries.filter_map(|json| Entry::new(kind, server, json)) {
-            if self.find(entry.name.as_bytes(), false).is_none()
+            if entry.is_tool && !server.filter.allows(&entry.name) {
+                self.filtered_out += 1;
+            } else if self.find(entry.name.as_bytes(), false).is_none()
                 && self.find(entry.merged_name.as_bytes(), true).is_none()
             {
                 self.by_name.insert(entry.name.as_bytes().into(), self.entries.len());
@@ -163,6 +177,11 @@ impl Listing {
         Json(&self.extras)
     }
 
+    /// How many entries the server has given, repeats aside.
+    pub fn offered(&self) -> usize {
+        self.entries.len() + self.filtered_out
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
@@ -174,12 +193,13 @@ impl Listing {
     }
 
     pub fn text(&self, style: Style) -> &Prepared {
-        self.texts[usize::from(style.is_merged) * 2 + usize::from(style.crosses_eras)].get_or_init(|| {
-            let mut draft = Draft::default();
-            draft.raw("[");
-            self.entries.iter().for_each(|entry| entry.write(&mut draft, style));
-            Prepared::new(draft.to_vec().split_off(1))
-        })
+        self.texts[style.era as usize * 4 + usize::from(style.is_merged) * 2 + usize::from(style.crosses_eras)]
+            .get_or_init(|| {
+                let mut draft = Draft::default();
+                draft.raw("[");
+                self.entries.iter().for_each(|entry| entry.write(&mut draft, style));
+                Prepared::new(draft.to_vec().split_off(1))
+            })
     }
 }
 
@@ -210,7 +230,7 @@ impl Catalog {
         draft.raw("{").key("format").number(SAVED_FORMAT).key("modern").raw((hello.era == Era::Modern).to_string());
         draft.key("hello").raw(&hello.result);
         for kind in ListKind::ALL {
-            let text = self.list(kind).text(Style { is_merged: false, crosses_eras: false });
+            let text = self.list(kind).text(Style { is_merged: false, era: hello.era, crosses_eras: false });
             draft.key(kind.member()).raw("[").prepared(text).raw("]");
         }
         Some(draft.raw("}").to_vec())

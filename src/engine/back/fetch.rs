@@ -24,7 +24,9 @@ const UNANNOUNCED_LIFE: Duration = Duration::from_secs(2);
 /// The pause between reads that announcements cause. It doubles while they turn out to be empty.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const MOST_PAGES: usize = 10_000;
+/// Pages that bring nothing new are followed only this often, for a server whose cursors never end.
+const MOST_EMPTY_PAGES: usize = 16;
+const MOST_ENTRIES: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Need {
@@ -197,7 +199,9 @@ impl Engine {
         }
         fetch.bytes += result.0.len();
         fetch.listing.extend(kind, server, result.get(kind.member()).into_iter().flat_map(Json::elements));
-        let has_room = fetch.cursors.len() < MOST_PAGES && fetch.bytes < self.settings.limits.message_bytes;
+        let has_room = fetch.cursors.len() < fetch.listing.offered() + MOST_EMPTY_PAGES
+            && fetch.listing.offered() < MOST_ENTRIES
+            && fetch.bytes < self.settings.limits.message_bytes;
         match result.get("nextCursor").filter(|cursor| !cursor.is_null() && fetch.cursors.insert(cursor.0.to_vec())) {
             Some(cursor) if has_room => {
                 self.send_errand(link, Errand::List(kind), Method::List(kind).name(), |draft| {

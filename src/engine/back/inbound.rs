@@ -50,7 +50,7 @@ impl Engine {
                     self.note_junk(id, &line.bytes()[..start]);
                     self.take_child_message(id, message);
                 }
-                None => self.take_unusable(id, &line, &format!("is not valid JSON ({error})")),
+                None => self.take_unusable(id, &line, false, &format!("is not valid JSON ({error})")),
             },
             Line::TooLong(salvage) => {
                 if !self.fail_unreadable(id, &salvage, "too-large", "is larger than the maxMessageBytes setting allows")
@@ -61,8 +61,11 @@ impl Engine {
         }
     }
 
-    fn take_unusable(&mut self, id: LinkId, line: &Message, flaw: &str) {
-        if !self.fail_unreadable(id, &Salvage::of(line.bytes()), "invalid-reply", flaw) {
+    fn take_unusable(&mut self, id: LinkId, line: &Message, is_json_rpc: bool, flaw: &str) {
+        let mut salvage = Salvage::of(line.bytes());
+        // JavaScript leaves out a result that is `undefined`.
+        salvage.has_outcome |= is_json_rpc && !salvage.has_method;
+        if !self.fail_unreadable(id, &salvage, "invalid-reply", flaw) {
             self.note_junk(id, line.bytes());
         }
     }
@@ -92,7 +95,17 @@ impl Engine {
             Ok(Kind::Notification) => self.take_child_notification(id, &message),
             // A log line in JSON may well have an "id" and an "error".
             Err(flaw) if message.has(Key::JsonRpc) || message.has(Key::Result) => {
-                self.take_unusable(id, &message, &format!("is not valid JSON-RPC: {flaw}"));
+                self.take_unusable(id, &message, true, &format!("is not valid JSON-RPC: {flaw}"));
+            }
+            // A 2025-03-26 server may send a batch.
+            Err(_)
+                if message.object(Key::Root).elements().next().is_some_and(|first| first.get("jsonrpc").is_some()) =>
+            {
+                for element in message.object(Key::Root).elements().filter(|element| element.is_object()) {
+                    if let Ok(element) = self.pool.parse(element.0) {
+                        self.take_child_message(id, element);
+                    }
+                }
             }
             Err(_) => self.note_junk(id, message.bytes()),
         }

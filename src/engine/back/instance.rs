@@ -175,7 +175,7 @@ impl Engine {
     fn make_room(&mut self, id: ServerId) -> Result<(), Fault> {
         let limit = self.settings.limits.processes_per_server;
         let Some(server) = self.servers.get(id).filter(|server| server.instances.len() >= limit) else { return Ok(()) };
-        let is_away = |session: &SessionId| self.sessions.get(*session).is_none_or(|session| session.is_idle());
+        let is_away = |session: &SessionId| self.sessions.get(*session).is_none_or(|session| self.is_away(session));
         let own = server.instances.iter().filter_map(|id| Some((*id, self.instances.get(*id)?)));
         let unused = own.filter(|(_, it)| it.audience != Audience::Everyone && it.clients.iter().all(is_away));
         let full =

@@ -11,7 +11,7 @@ use crate::engine::calls::questions::Asker;
 use crate::engine::era::{Era, LogLevel, Revision};
 use crate::engine::fault::quoted;
 use crate::engine::peer::Role;
-use crate::engine::seam::{Action, AfterFlush, Exit, ProcessEvent};
+use crate::engine::seam::{Action, Exit, ProcessEvent};
 use crate::engine::timer::Timer;
 use crate::engine::{CallId, Chore, Engine, InstanceId, LinkId, PeerId, ServerId, SessionId};
 use crate::wire::lines::LineReader;
@@ -24,8 +24,8 @@ use std::time::{Duration, Instant};
 const EXIT_PATIENCE: Duration = Duration::from_millis(250);
 /// A process that has lasted this long was no failed start.
 const USEFUL_LIFE: Duration = Duration::from_secs(2);
-/// Last words, such as cancellations, are worth a write before stdin closes. More than this is a child that is stuck.
-const MOST_PARTING_BYTES: usize = 16 * 1024;
+/// Last words, such as cancellations, are worth a write before stdin closes, but not a wait for a child that is stuck.
+const PARTING_PATIENCE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -45,7 +45,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Eof,
     Sigterm,
     Sigkill,
@@ -85,8 +85,8 @@ pub(crate) struct Link {
     pub spawned: Instant,
     /// The server's own, and that of the root of its tree.
     pub pids: Option<(u32, u32)>,
-    /// How it ended.
-    pub exit: Option<String>,
+    /// How it ended, and what had been done to it by then.
+    pub exit: Option<(String, Option<Step>)>,
     pub(super) handshake: Handshake,
     pub revision: Option<Revision>,
     pub(super) ready_since: Option<Instant>,
@@ -115,6 +115,27 @@ impl Link {
 
     pub fn era(&self) -> Option<Era> {
         self.revision.map(Revision::era)
+    }
+
+    fn step(&self) -> Option<Step> {
+        match self.phase {
+            Phase::Closed { step, .. } => Some(step),
+            _ => None,
+        }
+    }
+
+    fn fate(&self) -> String {
+        let after = |step| match step {
+            None => "",
+            Some(Step::Eof) => " after EOF",
+            Some(Step::Sigterm) => " after SIGTERM",
+            Some(Step::Sigkill) => " after SIGKILL",
+        };
+        let (how, step) = self.exit.clone().unwrap_or_else(|| (describe(Exit::Unknown), self.step()));
+        match self.step() {
+            last if last == step || last == Some(Step::Eof) => format!("{how}{}", after(step)),
+            last => format!("{how}{}, and the rest of its tree{}", after(step), after(last)),
+        }
     }
 
     /// A stop command ends a server by its name, and would hit a successor that had started before it ran.
@@ -214,17 +235,12 @@ impl Engine {
             }
             ProcessEvent::Failed(why) => {
                 link.handshake = Handshake::default();
-                link.exit = Some("never started".into());
+                link.exit = Some(("never started".into(), None));
                 self.lose_link(id, &format!("could not be started: {why}"));
             }
             ProcessEvent::Exited(exit) => {
                 let how = describe(exit);
-                link.exit = Some(match link.phase {
-                    Phase::Closed { step: Step::Eof, .. } => format!("{how} after EOF"),
-                    Phase::Closed { step: Step::Sigterm, .. } => format!("{how} after SIGTERM"),
-                    Phase::Closed { step: Step::Sigkill, .. } => format!("{how} after SIGKILL"),
-                    _ => how.clone(),
-                });
+                link.exit = Some((how.clone(), link.step()));
                 self.end_child_output(id);
                 self.end_stderr_line(id);
                 self.lose_link(id, &how);
@@ -298,7 +314,7 @@ impl Engine {
             self.detach_link(instance);
         }
         match self.peers.get(stdin).map(|peer| peer.out.len()) {
-            Some(1..=MOST_PARTING_BYTES) => self.finish_after_flush(stdin, AfterFlush::Close),
+            Some(1..) => self.close_soon(stdin, PARTING_PATIENCE),
             _ => self.close_now(stdin),
         }
     }
@@ -330,8 +346,6 @@ impl Engine {
             Phase::Closed { since, step: Step::Eof } => {
                 link.phase = Phase::Closed { since, step: Step::Sigterm };
                 self.timers.set(&mut link.timer, since + self.settings.limits.stop_timeout, Timer::Link(id));
-                let stdin = link.stdin;
-                self.close_now(stdin);
                 self.actions.push_back(Action::Terminate(id));
             }
             Phase::Closed { step: Step::Sigterm, .. } => self.kill_link(id),
@@ -345,7 +359,7 @@ impl Engine {
         for pipe in [link.stdin, link.stdout, link.stderr] {
             self.remove_peer(pipe);
         }
-        self.record_fate(&link.spec.name, link.exit.unwrap_or_else(|| describe(Exit::Unknown)));
+        self.record_fate(&link.spec.name, link.fate());
         self.process_gone(link.instance);
         self.forget_server_if_unused(link.server);
         self.check_finished();

@@ -108,6 +108,9 @@ impl Engine {
             }
         };
         match message.get(Key::Method) {
+            _ if [Key::Method, Key::Result, Key::Error].into_iter().filter(|key| message.has(*key)).count() != 1 => {
+                self.fail_by_server(id, "invalid-reply", r#"must send one of "result", "error" and "method""#);
+            }
             None => return self.take_reply(id, message, Era::Modern),
             Some(method) if method.is("notifications/progress") => self.relay_progress(id, &message),
             Some(method) if method.is("notifications/message") => self.relay_log(Some(id), session, &message),

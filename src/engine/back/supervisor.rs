@@ -148,7 +148,12 @@ impl Engine {
         let is_brief = life != Life::NeverReady && pause <= BRIEF_BACK_OFF;
         let is_news = instance.cause.replace(cause.into()).is_none_or(|earlier| earlier != cause);
         let level = if is_news { log::Level::Warn } else { log::Level::Debug };
-        let next = if is_stopping { String::new() } else { format!("; starting it again in {pause:?}") };
+        let next = match pause {
+            _ if is_stopping => String::new(),
+            Duration::ZERO => "; starting it again".into(),
+            _ => format!("; starting it again in {pause:?}"),
+        };
+        let failure = is_news.then(|| (instance.server, Fault::of_server(&server.spec.name, "server-exited", cause)));
         log::log!(level, "server {} {cause}{next}{}", quoted(&server.spec.name), server.stderr.last_words());
         let notice = Notice::ServerDown { server: server.spec.name.clone(), cause: cause.into() };
         (instance.has_settled_once, instance.was_missed) = (true, true);
@@ -158,6 +163,7 @@ impl Engine {
             self.timers.set(&mut instance.timer, self.now + pause, Timer::Supervisor(id));
         }
         self.notify_host(notice);
+        failure.into_iter().for_each(|(server, fault)| self.remember_failure(Some(server), &fault));
         if is_stopping || !is_brief {
             self.give_up(id);
         }

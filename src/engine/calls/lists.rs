@@ -39,7 +39,7 @@ impl Engine {
     fn write_entries(&mut self, view: &[InstanceId], kind: ListKind, era: Era, is_merged: bool) {
         let catalogs = view.iter().filter_map(|id| self.instances.get(*id)).map(|instance| &instance.catalog);
         let lists: Vec<_> = (catalogs.filter(|catalog| !catalog.list(kind).entries().is_empty()))
-            .map(|catalog| (catalog.list(kind), Style { is_merged, crosses_eras: catalog.era() != Some(era) }))
+            .map(|catalog| (catalog.list(kind), Style { is_merged, era, crosses_eras: catalog.era() != Some(era) }))
             .collect();
         // Prefixed names cannot collide, so their lists go out as ready bytes.
         if lists.len() == 1 || (kind.is_named() && self.roster.unprefixed.is_empty()) {

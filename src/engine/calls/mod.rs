@@ -224,6 +224,9 @@ impl Engine {
     pub(in crate::engine) fn client_left(&mut self, id: CallId) {
         let Some(call) = self.calls.get_mut(id) else { return };
         call.sink = Sink::None;
+        if let Some(session) = call.session.and_then(|session| self.sessions.get_mut(session)) {
+            session.last_active = self.now;
+        }
         if call.era == Era::Modern {
             self.cancel(id);
         }

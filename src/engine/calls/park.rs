@@ -55,12 +55,9 @@ impl Call {
     }
 
     /// A stateless client may never come back, and nothing says so. Its parked call therefore neither blocks nor claims
-    /// the questions of a later call that it could not be told apart from: also stateless, with the same `clientInfo`.
+    /// the questions of another stateless call, whose client could not be told from its own anyway.
     pub fn yields_to(&self, other: &Call) -> bool {
-        self.is_parked()
-            && !other.is_parked()
-            && (self.session, other.session) == (None, None)
-            && self.request.get(Key::ClientInfo) == other.request.get(Key::ClientInfo)
+        self.is_parked() && !other.is_parked() && (self.session, other.session) == (None, None)
     }
 
     fn is_retried_by(&self, origin: Origin, retry: &Message, method: Method) -> bool {

@@ -35,6 +35,13 @@ impl Engine {
         {
             return Err(Fault::missing_capability(self.server_name(call.server), required));
         }
+        if is_error && reply.object(Key::Error).get("code").is_none_or(|code| !code.is_number()) {
+            return Err(Fault::of_server(
+                self.server_name(call.server),
+                "invalid-reply",
+                "sent an error without a code",
+            ));
+        }
         if is_error {
             let status = write_error(&mut self.draft, call, reply, era);
             self.answer(id, status, Outcome::Error);
@@ -58,7 +65,7 @@ impl Engine {
                 let sole = self.sole_server(call.scope).and(call.instance).and_then(|it| self.instances.get(it));
                 let info = sole.and_then(|it| it.catalog.hello.as_ref()?.info.as_deref()).unwrap_or(&self.own_info);
                 write_result(&mut self.draft, call, reply, era, info);
-                self.note_task(id, reply, era);
+                self.note_task(id, reply, era)?;
             }
         }
         self.answer(id, 200, Outcome::Ok);

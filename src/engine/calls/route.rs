@@ -138,25 +138,25 @@ impl Engine {
 
     fn route_named(&mut self, ticket: Ticket, kind: ListKind) -> Result<(), Halt> {
         let (server, is_merged) = self.server_for_name(ticket, kind)?;
-        let instance = self.instance_for(server, ticket.session)?;
         if let Some(call) = self.calls.get_mut(ticket.id) {
             call.server = Some(server);
         }
+        let instance = self.instance_for(server, ticket.session)?;
         self.wait_for(instance, Need::List(kind), None)?;
         let (Some(call), Some(server), Some(asked)) =
             (self.calls.get(ticket.id), self.servers.get(server), self.asked_name(ticket))
         else {
             return Ok(());
         };
-        let name = match self.listing(instance, kind).and_then(|listing| listing.find(&asked, is_merged)) {
-            Some(entry) => check_headers(call, entry).map(|()| entry.name.clone())?,
-            None if server.is_native => return Err(unknown_name(kind, &asked).into()),
-            // Servers have tools that they do not list, and lists can be behind.
-            None => {
-                let own = if is_merged { naming::split(&asked).map_or(&asked[..], |(_, own)| own) } else { &asked };
-                String::from_utf8_lossy(own).into()
-            }
-        };
+        let own = || if is_merged { naming::split(&asked).map_or(&asked[..], |(_, own)| own) } else { &asked };
+        let listing = self.listing(instance, kind);
+        let name =
+            match listing.and_then(|listing| listing.find(&asked, is_merged).or_else(|| listing.find(own(), false))) {
+                Some(entry) => check_headers(call, entry).map(|()| entry.name.clone())?,
+                None if server.is_native => return Err(unknown_name(kind, &asked).into()),
+                // Servers have tools that they do not list, and lists can be behind.
+                None => String::from_utf8_lossy(own()).into(),
+            };
         if kind == ListKind::Tools && !server.filter.allows(&name) {
             return Err(unknown_name(kind, &asked).into());
         }

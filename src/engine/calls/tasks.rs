@@ -1,5 +1,6 @@
 //! Tasks pass through within an era. This remembers whose each one is and where it runs, so nobody reaches another's.
 
+use super::Call;
 use super::route::Ticket;
 use crate::engine::era::Era;
 use crate::engine::fault::Fault;
@@ -47,21 +48,26 @@ impl Tasks {
 impl Engine {
     /// Binds the task that a reply has created, if it has.
     #[inline]
-    pub(super) fn note_task(&mut self, id: CallId, reply: &Message, era: Era) {
-        if !reply.has(Key::Task) && !reply.has(Key::TaskId) {
-            return;
-        }
-        let Some(call) = self.calls.get(id).filter(|call| call.era == era && call.method.subject().is_some()) else {
-            return;
-        };
+    pub(super) fn note_task(&mut self, id: CallId, reply: &Message, era: Era) -> Result<(), Fault> {
+        let creates = |call: &&Call| call.era == era && call.method.subject().is_some();
         let task = reply.get(Key::Task).and_then(|task| task.get("taskId")).or(reply.get(Key::TaskId));
-        if let (Some(id), Some(instance)) =
-            (task.and_then(Json::as_str).filter(|id| id.len() <= MOST_ID_BYTES), call.instance)
-        {
-            self.tasks.0.retain(|task| task.instance != instance || task.id != id);
-            self.tasks.0.truncate(MOST_TASKS - 1);
-            self.tasks.0.push_front(Task { id: id.into(), session: call.session, instance });
+        let Some(task) = task.and_then(Json::as_str).filter(|task| task.len() <= MOST_ID_BYTES) else { return Ok(()) };
+        let Some((call, instance)) = self.calls.get(id).filter(creates).and_then(|call| Some((call, call.instance?)))
+        else {
+            return Ok(());
+        };
+        // An ordinary result may happen to have a member of that name.
+        if !call.request.has(Key::Task) && !reply.get(Key::ResultType).is_some_and(|kind| kind.is("task")) {
+            return Ok(());
         }
+        if self.tasks.instance_of(&task, call.session).is_some_and(|other| other != instance) {
+            let cause = "gave its task an id that another server's task has";
+            return Err(Fault::of_server(self.server_name(call.server), "invalid-reply", cause));
+        }
+        self.tasks.0.retain(|known| known.instance != instance || known.id != task);
+        self.tasks.0.truncate(MOST_TASKS - 1);
+        self.tasks.0.push_front(Task { id: task.into(), session: call.session, instance });
+        Ok(())
     }
 
     pub(super) fn route_task(&mut self, ticket: Ticket) -> Result<(), Fault> {

@@ -1,6 +1,6 @@
 //! A client that can be told apart from others: a legacy HTTP session, or whoever is at the end of a stream of lines.
 
-use super::sink::Held;
+use super::sink::{Held, Sink};
 use super::window::Window;
 use crate::base::timers::TimerKey;
 use crate::engine::calls::Scope;
@@ -9,7 +9,9 @@ use crate::engine::era::{Era, LogLevel, Profile};
 use crate::engine::fault::Fault;
 use crate::engine::timer::Timer;
 use crate::engine::{CallId, Engine, InstanceId, PeerId, ServerId, SessionId};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const MIN_RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Transport {
@@ -48,13 +50,15 @@ impl Session {
     pub fn is_legacy(&self) -> bool {
         self.profile.as_ref().is_some_and(|profile| profile.revision.era() == Era::Legacy)
     }
-
-    pub fn is_idle(&self) -> bool {
-        self.calls.is_empty() && self.stream.is_none()
-    }
 }
 
 impl Engine {
+    /// Whether no connection of this client is waiting for anything. Calls that it has walked away from do not count.
+    pub(in crate::engine) fn is_away(&self, session: &Session) -> bool {
+        let is_awaited = |call: &CallId| self.calls.get(*call).is_some_and(|call| call.sink != Sink::None);
+        session.stream.is_none() && !session.calls.iter().any(is_awaited)
+    }
+
     pub(in crate::engine) fn add_session(
         &mut self,
         scope: Scope,
@@ -86,7 +90,7 @@ impl Engine {
         text: &[u8],
     ) -> Result<SessionId, Fault> {
         if self.session_ids.len() >= self.settings.limits.sessions {
-            let idle = self.sessions.iter().filter(|(_, session)| session.is_idle());
+            let idle = self.sessions.iter().filter(|(_, session)| self.is_away(session));
             let oldest = idle.min_by_key(|(id, session)| (session.last_active, *id)).map(|(id, _)| id);
             let full = || Fault::busy("every session is in use: see the maxSessions setting").with_status(503);
             self.end_session(oldest.ok_or_else(full)?);
@@ -107,8 +111,8 @@ impl Engine {
     pub(in crate::engine) fn set_profile(&mut self, id: SessionId, profile: Profile) {
         let Some(session) = self.sessions.get_mut(id) else { return };
         let fits = session.profile.as_ref().is_some_and(|earlier| earlier.can_share_with(&profile));
-        session.profile = Some(profile.clone());
-        if fits {
+        let era = session.profile.replace(profile.clone()).map(|earlier| earlier.revision.era());
+        if fits && era == Some(profile.revision.era()) {
             return;
         }
         if session.window.is_some() {
@@ -120,13 +124,14 @@ impl Engine {
     }
 
     pub(in crate::engine) fn session_timeout(&mut self, id: SessionId) {
+        let is_away = self.sessions.get(id).is_some_and(|session| self.is_away(session));
         let Some(session) = self.sessions.get_mut(id) else { return };
         let limit = self.settings.limits.session_idle;
-        if session.is_idle() && session.last_active + limit <= self.now {
+        if is_away && session.last_active + limit <= self.now {
             return self.end_session(id);
         }
         // A busy session is looked at again in a whole period, and never in a spin.
-        let next = if session.is_idle() { session.last_active + limit } else { self.now + limit.max(MIN_RECHECK) };
+        let next = if is_away { session.last_active + limit } else { self.now + limit.max(MIN_RECHECK) };
         self.timers.set(&mut session.timer, next, Timer::Session(id));
     }
 
@@ -168,5 +173,3 @@ impl Engine {
         }
     }
 }
-
-const MIN_RECHECK: std::time::Duration = std::time::Duration::from_secs(1);

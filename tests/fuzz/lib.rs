@@ -1,0 +1,11 @@
+//! The parsers are private to mcploop, so this crate compiles their source itself.
+
+#![allow(dead_code, reason = "the checks use only a part of each layer")]
+
+#[path = "../../src/base/mod.rs"]
+mod base;
+pub mod checks;
+#[path = "../../src/engine/mod.rs"]
+mod engine;
+#[path = "../../src/wire/mod.rs"]
+mod wire;

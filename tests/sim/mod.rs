@@ -1,0 +1,15 @@
+//! The engine under a fake clock, with scripted clients and children. Built as part of the library's own tests, since
+//! the engine is private.
+
+mod busy;
+mod calls;
+#[path = "../fuzz/checks/mod.rs"]
+mod checks;
+mod child;
+mod client;
+mod purity;
+mod sessions;
+mod stopping;
+mod supervision;
+mod wire;
+mod world;

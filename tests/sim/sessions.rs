@@ -1,0 +1,133 @@
+//! Sessions, connections and windows over hours and weeks.
+
+use super::child::Habits;
+use super::client::Client;
+use super::world::{UNIX_START, World, secs, spec};
+use crate::base::settings::{ServerSpec, Sharing};
+use crate::engine::era::{Profile, Revision};
+use crate::engine::front::session_id::SessionSigner;
+use crate::engine::seam::ClientKind;
+use serde_json::json;
+
+const DAY: f64 = 86_400.0;
+
+#[test]
+fn a_session_that_idles_overnight_leaves_memory_and_is_taken_up_again() {
+    let mut world = World::with_one(Habits::default());
+    let client = Client::legacy(&mut world);
+    world.advance(secs(DAY));
+    let tables = world.engine.snapshot().tables;
+    assert_eq!((tables.sessions, tables.connections, tables.timers), (0, 0, 0));
+    let call = client.call(&mut world, "s__ask", "t");
+    assert_eq!(world.count(call.peer, "elicitation/create"), 1, "its capabilities came back with it");
+    world.advance(secs(27.0 * DAY));
+    let late = client.call(&mut world, "s__echo", "t");
+    assert_eq!(world.inboxes[&late.peer].status(), Some(404));
+}
+
+#[test]
+fn a_session_that_is_in_use_stays_in_memory() {
+    let mut world = World::with_one(Habits::default());
+    let client = Client::legacy(&mut world);
+    for _ in 0..4 {
+        world.advance(secs(1000.0));
+        assert_eq!(world.engine.snapshot().tables.sessions, 1);
+        client.call(&mut world, "s__echo", "t");
+    }
+}
+
+#[test]
+fn a_handshake_that_fails_leaves_no_session() {
+    let missing = Habits { is_missing: true, ..Habits::default() };
+    let mut world = World::with(&[(ServerSpec { prefixed: false, ..spec("s") }, missing)]);
+    Client::legacy(&mut world);
+    assert_eq!(world.engine.snapshot().tables.sessions, 0);
+}
+
+#[test]
+fn the_record_of_deleted_ids_is_bounded_and_never_lets_one_back_in() {
+    let mut signer = SessionSigner::new([1; 32]);
+    let profile = Profile::new(Revision::NEWEST_LEGACY, None, None);
+    let [oldest, newer] = [0, 100_000].map(|age| signer.issue(&profile, b"", UNIX_START + age, [9; 32]));
+    assert!(signer.open(oldest.as_bytes(), b"").is_some() && signer.open(oldest.as_bytes(), b"other route").is_none());
+    let mut world = World::new(Default::default());
+    let first = signer.delete(oldest.as_bytes(), 0).unwrap();
+    let records: Vec<_> = [first].into_iter().chain((1..70_000).map(|n| format!("{} {n:x}", UNIX_START + n))).collect();
+    world.engine.restore_sessions([1; 32], &mut records.iter().map(String::as_str));
+    let kept = world.engine.deleted_sessions();
+    assert_eq!(kept.len(), 65_537);
+    let mut restarted = World::new(Default::default());
+    restarted.engine.restore_sessions([1; 32], &mut kept.iter().map(String::as_str));
+    assert!(restarted.engine.signer.open(oldest.as_bytes(), b"").is_none());
+    assert!(restarted.engine.signer.open(newer.as_bytes(), b"").is_some());
+}
+
+#[test]
+fn clients_that_never_say_goodbye_leave_a_bounded_number_of_processes_and_then_none() {
+    let mut world = World::with(&[(ServerSpec { sharing: Sharing::PerClient, ..spec("s") }, Habits::default())]);
+    world.set_limit("maxSessions", 50.0);
+    for _ in 0..100 {
+        let call = Client::legacy(&mut world).call(&mut world, "s__echo", "t");
+        assert_eq!(world.outcome(&call), "ok");
+    }
+    assert_eq!((world.alive(), world.engine.snapshot().tables.sessions), (32, 50));
+    world.advance(secs(1800.0));
+    assert_eq!((world.alive(), world.engine.snapshot().tables.sessions), (0, 0));
+}
+
+#[test]
+fn a_slow_head_a_slow_body_and_an_idle_connection_each_have_their_deadline() {
+    let head = "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n";
+    for (sent, limit, status) in [("", 900.0, None), (&head[..20], 30.0, Some(408)), (head, 120.0, Some(408))] {
+        let mut world = World::new(Default::default());
+        let peer = world.open(ClientKind::Http);
+        sent.bytes().for_each(|byte| world.engine.handle_bytes(peer, &[byte]));
+        world.advance(secs(limit - 1.0));
+        assert!(world.inboxes[&peer].bytes.is_empty() && !world.inboxes[&peer].is_closed);
+        world.advance(secs(6.0));
+        assert_eq!((world.inboxes[&peer].status(), world.inboxes[&peer].is_closed), (status, true));
+    }
+}
+
+fn open_window(world: &mut World, root: &str) -> Client {
+    let peer = world.open(ClientKind::Control);
+    world.engine.attach(peer, spec("s"), [1; 32], false);
+    let window = Client { is_modern: false, lines: Some(peer), ..Client::modern("window") };
+    window.ask(world, "initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {"roots": {}}}));
+    window.send(world, json!({"method": "notifications/initialized"}));
+    world.settle();
+    if let Some(question) = world.messages(peer).pop().filter(|last| last["method"] == "roots/list") {
+        window.send(world, json!({"id": question["id"], "result": {"roots": [{"uri": root}]}}));
+    }
+    world.settle();
+    window
+}
+
+#[test]
+fn windows_share_by_roots_and_their_server_goes_thirty_seconds_after_the_last() {
+    let mut world = World::new(Default::default());
+    let windows = ["file:///a", "file:///b", "file:///a"].map(|root| open_window(&mut world, root));
+    world.children.iter_mut().for_each(|child| child.say(json!({"id": "r", "method": "roots/list"})));
+    world.settle();
+    let roots = world.children.iter().map(|child| child.received.last().unwrap()["result"]["roots"][0]["uri"].clone());
+    assert_eq!(roots.collect::<Vec<_>>(), ["file:///a", "file:///b"]);
+    for (window, alive) in windows.iter().zip([(2, 2), (2, 1), (1, 0)]) {
+        world.hang_up(window.lines.unwrap());
+        world.advance(secs(29.9));
+        assert_eq!(world.alive(), alive.0);
+        world.advance(secs(0.1));
+        assert_eq!(world.alive(), alive.1);
+    }
+    assert!(world.engine.is_empty());
+}
+
+#[test]
+fn a_new_window_tries_a_failing_server_at_once() {
+    let mut world = World::new(Default::default());
+    world.habits.insert("s".into(), Habits { is_missing: true, ..Habits::default() });
+    open_window(&mut world, "file:///a");
+    world.advance(secs(20.0));
+    world.habits.clear();
+    let call = open_window(&mut world, "file:///a").call(&mut world, "echo", "t");
+    assert_eq!(world.outcome(&call), "ok");
+}

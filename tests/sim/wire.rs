@@ -1,0 +1,46 @@
+//! Short seeded runs of the fuzz targets' checks, on damaged copies of sound input.
+
+use super::checks;
+
+fn run(check: fn(&[u8]), samples: &[&str], rounds: usize) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..rounds {
+        let mut input = [&[random.u8(..)], samples[round % samples.len()].as_bytes()].concat();
+        for _ in 0..random.usize(..4) {
+            let at = random.usize(1..=input.len());
+            let end = (at + random.usize(..6)).min(input.len());
+            let piece = match random.u8(..3) {
+                0 => vec![],
+                1 => vec![random.u8(..)],
+                _ => random.choice(checks::samples::TOKENS).unwrap().as_bytes().to_vec(),
+            };
+            input.splice(at..end, piece);
+        }
+        check(&input);
+    }
+}
+
+#[test]
+fn the_scanner_and_the_splicer_agree_with_serde_json() {
+    run(checks::json::check, checks::samples::MESSAGES, 6000);
+}
+
+#[test]
+fn lines_are_the_same_however_they_are_split() {
+    run(checks::lines::check, &[&checks::samples::MESSAGES.join("\n")], 1000);
+}
+
+#[test]
+fn requests_are_the_same_however_they_are_split() {
+    run(checks::http::check, checks::samples::REQUESTS, 5000);
+}
+
+#[test]
+fn uris_and_names_are_matched_and_decoded_soundly() {
+    run(checks::text::check, checks::samples::TEMPLATES, 3000);
+}
+
+#[test]
+fn the_engine_takes_any_bytes_from_either_side_and_still_stops_clean() {
+    run(checks::engine::check, &checks::samples::conversations().iter().map(String::as_str).collect::<Vec<_>>(), 1500);
+}
