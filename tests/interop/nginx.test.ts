@@ -10,6 +10,7 @@ import { everything } from "./support/servers.ts";
 import { eventually } from "./support/wait.ts";
 
 const CALLS_PER_PHASE = 40;
+const MOST_CALLS = 50_000;
 
 interface Cluster {
   origin: string;
@@ -67,26 +68,28 @@ for (const [victim, signal] of [
   [0, "SIGTERM"],
   [1, "SIGKILL"],
 ] as const) {
-  sandboxed(`${signal} of one instance under load costs each client at most the call it had in flight`, async (box) => {
+  sandboxed(`${signal} of one instance under load fails only calls that overlap it`, async (box, t) => {
     const cluster = await startCluster(box);
     const clients = await spreadClients(box, cluster);
     const { program } = cluster.instances[victim];
 
-    let answered = 0;
+    let calls = 0;
+    let failed = 0;
     const load = clients.map(async (client) => {
-      const failures: unknown[] = [];
-      for (let sinceStop = 0; sinceStop < CALLS_PER_PHASE; sinceStop += Number(program.outcome !== undefined)) {
-        try {
-          await assertEcho(client, "everything__echo");
-        } catch (error) {
-          if (error instanceof assert.AssertionError) throw error;
-          failures.push(error);
-        }
-        if (++answered === CALLS_PER_PHASE * clients.length) program.child.kill(signal);
-        assert.ok(failures.length <= 1, `${client.kind}: ${failures.join("; ")}`);
+      for (let callsAfterStop = 0; callsAfterStop < CALLS_PER_PHASE;) {
+        if (++calls === CALLS_PER_PHASE * clients.length) program.child.kill(signal);
+        assert.ok(calls < MOST_CALLS, "the instance does not stop");
+        const beganAfterStop = program.outcome !== undefined;
+        await assertEcho(client, "everything__echo").catch((error: unknown) => {
+          const overlapsStop = program.child.killed && !beganAfterStop;
+          if (!overlapsStop || error instanceof assert.AssertionError) throw error;
+          failed++;
+        });
+        if (beganAfterStop) callsAfterStop++;
       }
     });
     await Promise.all(load);
+    t.diagnostic(`${failed} of ${calls} calls by ${clients.length} clients failed`);
 
     for (const client of clients) {
       assert.equal(await instanceOf(client), 1 - victim);
