@@ -14,7 +14,10 @@ function cargo(box: Sandbox, ...args: string[]): Promise<string> {
   return box.start(["cargo", ...args], { cwd: ROOT, env: process.env }).succeeded(BUILD_MS);
 }
 
-/** A debug build in the checkout's target folder, so that the dependencies are not compiled again. */
+/**
+ * A debug build in the checkout's target folder, so that the dependencies are not compiled again.
+ * It takes away target/debug/mcploop, which the next `cargo build` puts back.
+ */
 async function install(box: Sandbox, ...source: string[]): Promise<string> {
   const root = box.folder("installed");
   await cargo(box, "install", "--locked", "--debug", "--target-dir", TARGET, "--root", root, ...source);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { copyFileSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { type TestContext, test } from "node:test";
@@ -34,15 +34,12 @@ function serverName(candidate: Process): string | undefined {
 /** One test's own home folder, and every process that descends from the test's commands. */
 export class Sandbox {
   readonly home = realpathSync(mkdtempSync(join(tmpdir(), "mcploop-")));
-  /** A copy, so that a daemon that has left the tree is still known by its executable. */
-  readonly mcploop = join(this.home, "mcploop");
   readonly env: Record<string, string> = { HOME: this.home, npm_config_update_notifier: "false" };
   readonly #programs: Program[] = [];
   readonly #known = new Set<string>();
   readonly #cleanups: (() => Promise<unknown>)[] = [];
 
   constructor() {
-    copyFileSync(BINARY, this.mcploop);
     for (const name of INHERITED) {
       const value = process.env[name];
       if (value) this.env[name] = value;
@@ -50,6 +47,13 @@ export class Sandbox {
     for (const kind of ["CONFIG_HOME", "STATE_HOME", "CACHE_HOME", "RUNTIME_DIR"]) {
       this.env[`XDG_${kind}`] = this.folder(kind.toLowerCase());
     }
+  }
+
+  /** A copy of the binary, so that a daemon that has left the tree is still known by its executable. */
+  get mcploop(): string {
+    const path = join(this.home, "mcploop");
+    if (!existsSync(path)) copyFileSync(BINARY, path);
+    return path;
   }
 
   folder(name: string): string {
