@@ -26,7 +26,7 @@ fn check_explains_each_failure() {
         ("command", &["no-such-command"]),
         ("interpreter", &["/no/such/interpreter"]),
         ("folder", &["/no/such/folder"]),
-        ("early", &["status 3", "no API key"]),
+        ("early", &["status 3", r#""output":["no API key"]"#]),
         ("junk", &["junk to stdout", "Welcome!"]),
         ("variables", &["missing.env"]),
     ] {

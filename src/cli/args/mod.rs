@@ -31,7 +31,9 @@ pub(crate) struct Cli {
     pub command: Command,
 }
 
+// Only the command that runs has its flags built: the heap would keep the pages of all the others.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Serve MCP servers over HTTP, one process of each for all clients
     Serve(Serve),

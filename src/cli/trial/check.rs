@@ -99,15 +99,16 @@ fn last_lines(instance: &mut Instance, server: &str) -> Vec<String> {
     let (bytes, _) = instance.engine().stderr_since(server, 0).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     // A progress bar redraws itself after a carriage return.
-    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(SHOWN_LINES);
-    let mut lines: Vec<String> = lines.map(|line| line.chars().take(SHOWN_LINE_CHARS).collect()).collect();
-    lines.reverse();
-    lines
+    let lines: Vec<_> = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
+    // A server that exits at the probe for its era is run a second time, and usually says the same again.
+    let (first_half, second_half) = lines.split_at(lines.len() / 2);
+    let lines = if first_half == second_half { second_half } else { &lines };
+    let shown = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+    shown.iter().map(|line| line.chars().take(SHOWN_LINE_CHARS).collect()).collect()
 }
 
 fn junk_note(server: &ServerReport) -> Option<String> {
-    let lines = style::count(server.junk_lines as usize, "line");
-    (server.junk_lines > 0).then(|| format!("it wrote {lines} of junk to stdout, which is for JSON-RPC alone"))
+    (server.junk_lines > 0).then(|| "it wrote junk to stdout, which is for JSON-RPC alone".into())
 }
 
 impl Verdict {
