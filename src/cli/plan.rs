@@ -12,8 +12,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-/// What was meant for this process alone. A server's own `env` can still set them.
-const NOT_INHERITED: [&str; 5] = ["MCPLOOP_TOKEN", "NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES"];
 /// Far beyond any token, and well within a request's head.
 const MOST_TOKEN_FILE_BYTES: u64 = 16 * 1024;
 
@@ -66,9 +64,6 @@ impl Planner {
         let mut plan = Plan::default();
         self.sources.clear();
         let gateway = self.plan_servers(&mut plan)?;
-        for server in &mut plan.servers {
-            server.env.splice(..0, NOT_INHERITED.map(|name| (name.into(), None)));
-        }
         plan.settings.limits = gateway.limits.clone();
         self.limits.apply(&mut plan.settings.limits)?;
         self.plan_running(&mut plan, &gateway)?;

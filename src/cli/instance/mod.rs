@@ -2,6 +2,7 @@
 
 mod commands;
 mod ending;
+mod memory;
 mod reload;
 mod signals;
 
@@ -18,6 +19,7 @@ use crate::engine::Engine;
 use crate::engine::seam::{Changes, Notice, Page};
 use crate::{StopReason, sys};
 use commands::Follower;
+use memory::Trimmer;
 use mio::Interest;
 use mio::unix::SourceFd;
 use reload::Watcher;
@@ -65,6 +67,7 @@ pub(crate) struct Instance {
     watcher: Option<Watcher>,
     deleted_sessions: Option<DeletedSessions>,
     followers: Vec<Follower>,
+    trimmer: Trimmer,
     /// Only where there are pages to plot it on.
     history: Option<History>,
     /// The daemon's socket, for as long as windows may attach.
@@ -99,6 +102,7 @@ impl Instance {
             watcher: None,
             deleted_sessions: None,
             followers: Vec::new(),
+            trimmer: Trimmer::default(),
             history: None,
             window_socket: None,
             has_had_windows: false,
@@ -184,7 +188,7 @@ impl Instance {
     pub fn step(&mut self, max_wait: Option<Duration>) -> Result<(), Failure> {
         self.flush_log();
         let until_reload = self.watcher.as_ref().and_then(Watcher::time_left);
-        let max_wait = max_wait.into_iter().chain(until_reload).min();
+        let max_wait = max_wait.into_iter().chain(until_reload).chain(self.trimmer.max_wait()).min();
         let turned = self.server.turn_waiting(max_wait, TURN_BUDGET);
         turned.map_err(|error| Failure::runtime(format!("the event loop failed: {error}")))?;
 
@@ -198,6 +202,7 @@ impl Instance {
         }
         self.handle_notices();
         self.feed_followers();
+        self.trimmer.after_turn();
         Ok(())
     }
 
