@@ -187,3 +187,11 @@ fn a_filtered_tool_cannot_be_reached_by_a_notification_or_a_key_in_another_case(
     assert!(text(&response).rfind("inspect") > text(&response).rfind("exit"), "{response}");
     assert_eq!(gateway.journal().received("tools/call").len(), 1);
 }
+
+#[test]
+fn a_list_that_is_never_answered_does_not_keep_the_server_from_being_connected() {
+    let gateway = merged(&[("mock", &["--ignore", "resources/templates/list"])]);
+    assert!(gateway.legacy().tool_names().contains(&"mock__echo".into()));
+    gateway.wait_ready();
+    wait_until("the server to be connected", || gateway.server_status("mock")["state"] == "connected");
+}

@@ -202,6 +202,15 @@ fn max_total_input_bytes() {
 }
 
 #[test]
+fn max_total_input_bytes_taken_by_a_stalled_upload_does_not_shut_out_small_calls() {
+    let gateway = with_options(json!({ "maxTotalInputBytes": 100_000 }));
+    let mut stalled = gateway.connect();
+    stalled.write(Request::post("/mcp", " ".repeat(99_990)).header("Content-Length", "100000").to_bytes());
+    wait_until("the body to be read", || gateway.table("inputBytes") >= 99_990);
+    assert_eq!(gateway.direct(MODERN).call_text("echo", say("small")), "small");
+}
+
+#[test]
 fn head_timeout_seconds() {
     let gateway = with_options(json!({ "headTimeoutSeconds": 0.2 }));
     let (mut idle, mut dribbling) = (gateway.connect(), gateway.connect());
@@ -320,4 +329,13 @@ fn drain_timeout_seconds() {
     client.close_stdin();
     assert_failed(&client.response(id), "mock", "shutting-down");
     assert_eq!(client.wait().code(), Some(0));
+}
+
+#[test]
+fn call_timeout_seconds_covers_the_wait_for_a_start() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.mock("mock", &["--mute"]);
+    server["callTimeoutSeconds"] = 0.2.into();
+    let gateway = Gateway::serve(&sandbox, json!({ "mcpServers": { "mock": server } }));
+    assert_failed(&gateway.modern().call("mock__echo", json!({})), "mock", "timeout");
 }

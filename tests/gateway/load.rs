@@ -234,10 +234,14 @@ fn children_inherit_no_descriptor() {
 
 #[test]
 fn a_session_whose_client_vanished_in_mid_call_expires_with_its_process() {
-    let gateway = configured(&[], json!({ "sharing": "per-client" }), json!({ "sessionIdleSeconds": 0.3 }));
-    let call = gateway.direct(LEGACY).begin_call("hang", json!({}));
-    gateway.journal().wait_received("tools/call", 1);
-    call.connection.reset();
-    gateway.wait_table("sessions", 0);
-    gateway.wait_table("processes", 0);
+    let hang = request(1, "tools/call", tool("hang", json!({})));
+    for body in [hang.clone(), json!([hang])] {
+        let gateway = configured(&[], json!({ "sharing": "per-client" }), json!({ "sessionIdleSeconds": 0.3 }));
+        let client = gateway.direct("2025-03-26");
+        let call = client.send(&client.post(body));
+        gateway.journal().wait_received("tools/call", 1);
+        call.connection.reset();
+        gateway.wait_table("sessions", 0);
+        gateway.wait_table("processes", 0);
+    }
 }

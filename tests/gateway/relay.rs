@@ -22,6 +22,27 @@ fn junk_with_no_newline_does_not_hide_the_reply_behind_it() {
 }
 
 #[test]
+fn a_child_that_prints_what_it_receives_is_not_taken_to_be_asking() {
+    let gateway = Gateway::of_mock(&[]);
+    let printed = format!("received {}\n", raw_call("$ID", "echo", "{}"));
+    let messages =
+        gateway.legacy().begin_call("script", steps(json!([{ "stdout": printed }, { "reply": "only" }]))).rest();
+    assert_eq!(messages.iter().map(text).collect::<Vec<_>>(), ["only"]);
+}
+
+#[test]
+fn a_childs_own_small_ids_in_what_it_prints_do_not_end_a_call() {
+    let gateway = Gateway::of_mock(&[]);
+    for line in [r#"{"level":"info","id":N,"result":"saved"}"#, r#"received {"jsonrpc":"2.0","id":N,"result":{}}"#] {
+        let printed: String = (0..200).map(|id| line.replace('N', &id.to_string()) + "\n").collect();
+        assert_eq!(
+            gateway.legacy().call_text("script", steps(json!([{ "stdout": printed }, { "reply": "own" }]))),
+            "own"
+        );
+    }
+}
+
+#[test]
 fn ten_megabytes_of_stderr_do_not_block_the_child() {
     let gateway = Gateway::of_mock(&[]);
     let flood = json!({ "stderr": format!("$BAD{}", "e".repeat(9_999)), "times": 1_000 });

@@ -151,3 +151,17 @@ fn max_concurrent_calls_queues_the_rest_fairly_and_a_queued_call_can_be_cancelle
     assert!(received.len() == 10 && turn <= Some(2), "turn {turn:?} of {}", received.len());
     assert!(gateway.journal().received(CANCELLED).is_empty());
 }
+
+#[test]
+fn a_child_that_a_cancel_made_deaf_beside_another_call_is_restarted_after_it() {
+    let gateway = Gateway::of_mock(&["--on-cancel", "deaf"]);
+    let (a, b, gate) = (gateway.legacy(), gateway.legacy(), gateway.sandbox.gate("b"));
+    let bystander = b.begin_call("echo", held("b", &gate));
+    let _cancelled = a.send(&a.prepare(1, "tools/call", tool("hang", json!({}))));
+    gateway.journal().wait_received("tools/call", 2);
+    a.notify(CANCELLED, json!({ "requestId": 1 }));
+    gateway.journal().wait_received(CANCELLED, 1);
+    gate.open();
+    assert_eq!(text(&bystander.response()), "b");
+    assert_eq!(b.call_text("echo", say("heard")), "heard");
+}

@@ -38,6 +38,8 @@ pub struct Options {
 
     /// Reads everything and answers nothing.
     pub mute: bool,
+    /// Never answers requests with this method.
+    pub ignore: Vec<String>,
     /// What a legacy server does with a request before `initialize`: `error` (the default), `silent` or `exit`.
     pub probe: String,
     /// `answer` (the default), `error` or `silent`.
@@ -104,6 +106,7 @@ fn parse() -> Options {
             "--read-tty" => options.read_tty = true,
             "--helper" => options.helper.push(value()),
             "--mute" => options.mute = true,
+            "--ignore" => options.ignore.push(value()),
             "--probe" => options.probe = value(),
             "--ping" => options.ping = value(),
             "--on-cancel" => options.on_cancel = value(),

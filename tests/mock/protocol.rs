@@ -32,7 +32,7 @@ pub fn receive(line: &str) {
         }
     } else if message.id.is_empty() {
         notification(&message);
-    } else {
+    } else if !options().ignore.contains(&message.method) {
         if options().era == "dual" {
             SETTLED_ON_MODERN.get_or_init(|| message.method != "initialize");
         }
