@@ -53,8 +53,13 @@ impl<'a> Json<'a> {
 
     /// Whether this is the string `text`.
     #[inline]
-    pub fn is(self, text: &str) -> bool {
-        self.as_bytes().is_some_and(|bytes| *bytes == *text.as_bytes())
+    pub fn is(self, text: impl AsRef<[u8]>) -> bool {
+        let ([b'"', inner @ .., b'"'], text) = (self.0, text.as_ref()) else { return false };
+        // An escape is longer than what it stands for, so only a longer string needs decoding.
+        match inner.len() > text.len() {
+            true => self.as_bytes().is_some_and(|bytes| *bytes == *text),
+            false => inner == text && text.iter().fold(true, |is_plain, byte| is_plain & (*byte != b'\\')),
+        }
     }
 
     pub fn as_u64(self) -> Option<u64> {

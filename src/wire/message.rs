@@ -9,6 +9,7 @@ use std::ops::Range;
 
 /// From this size on, bytes are passed along by reference instead of being copied.
 pub(crate) const LARGE_BYTES: usize = 16 * 1024;
+const MOST_SLACK_BYTES: usize = 1024 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Message {
@@ -39,6 +40,10 @@ impl Message {
     /// Ends the input. Members may be asked for only if this succeeds.
     pub fn finish(&mut self) -> Result<(), JsonError> {
         if self.buffer.len() >= LARGE_BYTES {
+            // A long call would otherwise pin whatever size of spare buffer it happened to get.
+            if self.buffer.capacity() > 4 * self.buffer.len() + MOST_SLACK_BYTES {
+                self.buffer.shrink_to_fit();
+            }
             self.shared = Some(std::mem::take(&mut self.buffer).into());
         }
         self.scanner.finish(self.len())
@@ -121,7 +126,7 @@ impl Message {
 const MOST_SPARE_MESSAGES: usize = 256;
 /// Fresh memory costs a page fault every 4 KiB, which is more than relaying it does, so a few large buffers are kept.
 const MOST_SPARE_LARGE: usize = 4;
-const MOST_SPARE_LARGE_BYTES: usize = 4 * 1024 * 1024;
+const MOST_SPARE_LARGE_BYTES: usize = 64 * 1024 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Pool {

@@ -181,7 +181,10 @@ impl Scanner {
                 (State::InNumber(number), _) => self.number(number, bytes, at)?,
                 (State::Key | State::KeyOrClose, b'"') => {
                     (self.state, self.key_start, self.key_has_escape) = (State::InKey, at, false);
-                    self.key(bytes, at + 1)?
+                    let at = self.key(bytes, at + 1)?;
+                    // The value usually follows at once, and going straight to it saves a dispatch.
+                    let follows = self.state == State::Value && bytes.get(at).is_some_and(|byte| *byte > b' ');
+                    if follows { self.value(bytes, at)? } else { at }
                 }
                 (State::AfterValue, b',') if !self.closers.is_empty() => {
                     self.state = if self.closers.last() == Some(&b'}') { State::Key } else { State::Value };
@@ -212,7 +215,7 @@ impl Scanner {
         if self.closers.len() == self.indexed_depth { self.open[self.indexed_depth] } else { Key::Other }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
         let key = self.current();
         self.members[key as usize].start = at as u32;
@@ -246,7 +249,7 @@ impl Scanner {
         State::AfterValue
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, closer: u8, at: usize) -> Result<usize, Halt> {
         if self.closers.pop() != Some(closer) {
             return Err(Halt::Invalid(at, "unmatched bracket"));
@@ -282,14 +285,14 @@ impl Scanner {
         Ok(at)
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
         let end = self.closing_quote(bytes, at)? + 1;
         self.state = self.end_value(end);
         Ok(end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, bytes: &[u8], at: usize) -> Result<usize, Halt> {
         let quote = self.closing_quote(bytes, at)?;
         let level = self.closers.len();
@@ -308,12 +311,14 @@ impl Scanner {
         Ok(quote + 1 + usize::from(colon_follows))
     }
 
-    #[inline]
+    #[inline(always)]
     fn closing_quote(&mut self, bytes: &[u8], mut at: usize) -> Result<usize, Halt> {
         loop {
             at = end_of_plain_text(bytes, at);
+            if bytes.get(at) == Some(&b'"') {
+                return Ok(at);
+            }
             at += match &bytes[at..] {
-                [b'"', ..] => return Ok(at),
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', digits @ ..] if digits.iter().take(4).all(u8::is_ascii_hexdigit) => match digits.len() {
                     0..4 => return Err(Halt::NeedMore(at)),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 /// The offset of the first quote, backslash or control character at or after `start`, or the length of `bytes`.
-#[inline]
+#[inline(always)]
 pub(crate) fn end_of_plain_text(bytes: &[u8], start: usize) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let mut at = start;
@@ -33,7 +33,7 @@ fn ends_plain_text(byte: u8) -> bool {
 const BLOCK: usize = 64;
 
 /// Skips whole blocks in which no byte passes `test`. With no early exit in a block, it compiles to vector code.
-#[inline]
+#[inline(never)]
 fn skip_blocks(bytes: &[u8], mut at: usize, test: impl Fn(u8) -> bool) -> usize {
     while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk::<BLOCK>) {
         if any(block, &test) {

@@ -43,7 +43,7 @@ pub(crate) fn check_standard(request: &Message, method: Method) -> Result<(), Fa
     let check = |name: &str, which: Mirror, key: Key| {
         let header = request.mirrors.get(which).ok_or_else(|| missing(name))?;
         let header = if which == Mirror::Name { mirrors::decode(header) } else { Some(header.into()) };
-        let agrees = header.is_some() && header == request.get(key).and_then(Json::as_bytes);
+        let agrees = header.zip(request.get(key)).is_some_and(|(header, value)| value.is(header));
         agrees.then_some(()).ok_or_else(|| differs(name))
     };
     check("MCP-Protocol-Version", Mirror::Version, Key::ProtocolVersion)?;
