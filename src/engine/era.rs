@@ -138,6 +138,7 @@ pub(crate) struct LogLevel(u8);
 
 impl LogLevel {
     pub const DEBUG: LogLevel = LogLevel(0);
+    pub const INFO: LogLevel = LogLevel(1);
 
     pub fn parse(name: Json<'_>) -> Option<LogLevel> {
         LOG_LEVELS.iter().position(|known| name.is(known)).map(|at| LogLevel(at as u8))

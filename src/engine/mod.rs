@@ -48,6 +48,9 @@ type BatchId = Id<Batch>;
 type ServerId = Id<Server>;
 type InstanceId = Id<Instance>;
 
+/// Far from a child's own ids, so that nothing it prints about those can pass for the reply to one of ours.
+pub(crate) const FIRST_SERIAL: u64 = 1_000_000;
+
 /// Follow-up work, done once the code that caused it has returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Chore {
@@ -121,7 +124,7 @@ impl Engine {
             timers: Timers::default(),
             actions: VecDeque::new(),
             chores: VecDeque::new(),
-            serial: 0,
+            serial: FIRST_SERIAL,
             draft: Draft::default(),
             pool: Pool::default(),
             pool_timer: None,

@@ -65,7 +65,7 @@ pub(crate) enum AfterFlush {
 pub(crate) enum ProcessEvent {
     /// `pid` is the server's; `root_pid` heads its whole tree, and is the keeper's where there is one.
     Started { pid: u32, root_pid: u32 },
-    /// It could not be started. The text names the command and the cause, and no argument or variable.
+    /// It could not be started. The text, such as `cannot start "npx": …`, holds no argument or variable.
     Failed(String),
     /// The server's own process has ended. What was in its stdout and stderr has been handed over before this.
     Exited(Exit),

@@ -35,7 +35,7 @@ struct Run {
 impl Run {
     fn new(seed: u64, sharing: Sharing) -> Run {
         let mut world = World::new(Default::default());
-        let mut clients = vec![Client::on_lines(&mut world, ClientKind::Stdio, seed % 2 == 0)];
+        let mut clients = vec![Client::on_lines(&mut world, ClientKind::Stdio, seed.is_multiple_of(2))];
         let server = |name| ServerSpec { sharing, max_concurrent_calls: 1 + seed as usize % 7, ..spec(name) };
         world.configure(&[
             (server("old"), Habits { ignores_eof: true, ..Habits::default() }),
@@ -142,14 +142,8 @@ impl Run {
     /// Gives how many elicitations went all the way round, by whether the client and the server are modern.
     fn check(&self) -> BTreeMap<(bool, bool), usize> {
         for (peer, client) in &self.owners {
-            for foreign in self.world.inboxes[peer]
-                .text()
-                .split("tag-")
-                .skip(1)
-                .filter(|it| !it.starts_with(&format!("{client}-")))
-            {
-                panic!("client {client} was sent tag-{}", &foreign[..5]);
-            }
+            let mut tags = self.world.inboxes[peer].text().split("tag-").skip(1);
+            assert_eq!(tags.find(|tag| !tag.starts_with(&format!("{client}-"))), None, "reached client {client}");
         }
         let calls = self.world.children.iter().flat_map(|child| child.got("tools/call"));
         let mut first_sendings = BTreeSet::new();

@@ -171,18 +171,18 @@ fn a_flood_from_one_client_delays_only_itself() {
 
 #[test]
 fn each_limit_on_calls_refuses_by_its_name_and_lets_go_again() {
-    for (limit, value) in [("maxCalls", 2.0), ("maxCallsPerClient", 2.0), ("maxTotalInputBytes", 300.0)] {
+    for (limit, value) in [("maxCalls", 2.0), ("maxCallsPerClient", 2.0), ("maxTotalInputBytes", 90_000.0)] {
         let mut world = World::with_one(Habits::default());
         let client = Client::legacy(&mut world);
         world.set_limit(limit, value);
-        let calls = ["1", "2", "3"].map(|tag| client.call(&mut world, "s__hold", tag));
+        let calls = ["1", "2", "3"].map(|tag| client.call(&mut world, "s__hold", &tag.repeat(20_000)));
         assert_eq!(world.child("s").held.len(), 2, "{limit}");
         assert!(world.inboxes[&calls[2].peer].text().contains(&format!("the {limit} setting")));
         let ping = client.ask(&mut world, "ping", json!({}));
-        assert!(world.outcome(&ping) == "ok" || limit == "maxTotalInputBytes");
+        assert_eq!(world.outcome(&ping), "ok");
         world.child("s").release(1);
         world.settle();
-        let again = client.call(&mut world, "s__echo", "4");
+        let again = client.call(&mut world, "s__echo", &"4".repeat(20_000));
         assert_eq!(world.outcome(&again), "ok");
     }
 }

@@ -86,7 +86,7 @@ fn calls_queued_for_a_restart_fail_when_that_fails() {
     let call = Client::modern("a").call(&mut world, "s__echo", "t");
     world.advance(secs(0.1));
     assert_eq!(world.outcome(&call), "server-unavailable");
-    assert!(world.error_message(&call).contains("could not be started: no such command"));
+    assert!(world.error_message(&call).contains("is unavailable: it cannot start"));
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl World {
                 let pid = self.children.len() as u32 + 100;
                 if habits.is_missing {
                     self.child(&spec.name).is_gone = true;
-                    self.engine.handle_process(link, ProcessEvent::Failed("no such command".into()));
+                    self.engine.handle_process(link, ProcessEvent::Failed("cannot start \"mock\"".into()));
                     self.engine.handle_process(link, ProcessEvent::Gone);
                 } else {
                     self.engine.handle_process(link, ProcessEvent::Started { pid, root_pid: pid });

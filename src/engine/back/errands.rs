@@ -1,5 +1,6 @@
 //! The requests that we make of a child for ourselves, and the state that they keep it in.
 
+use super::instance::Audience;
 use crate::base::timers::TimerKey;
 use crate::engine::era::{self, Era, LogLevel};
 use crate::engine::seam::ListKind;
@@ -66,6 +67,10 @@ impl Engine {
 
     /// A legacy child has one level for all, so it gets the most verbose that anyone wants.
     pub(in crate::engine) fn raise_verbosity(&mut self, id: LinkId, level: LogLevel) {
+        // Clients that have set no level must not lose lines because another has set a high one.
+        let instance = self.links.get(id).and_then(|link| self.instances.get(link.instance));
+        let is_own = instance.is_some_and(|instance| instance.audience == Audience::OneClient);
+        let level = if is_own { level } else { level.min(LogLevel::INFO) };
         let is_quieter =
             |link: &&super::link::Link| link.era() == Some(Era::Legacy) && link.log_level.is_none_or(|own| level < own);
         if self.links.get(id).filter(is_quieter).is_some_and(|link| self.declares(link.instance, &["logging"])) {

@@ -7,7 +7,7 @@ use crate::engine::era::Era;
 use crate::engine::fault::quoted;
 use crate::engine::front::sink::Urgency;
 use crate::engine::method::Method;
-use crate::engine::{Engine, LinkId};
+use crate::engine::{Engine, FIRST_SERIAL, LinkId};
 use crate::wire::json::Json;
 use crate::wire::keys::{Key, Keys};
 use crate::wire::lines::{Line, recover_after_junk};
@@ -22,6 +22,13 @@ const MOST_ELICITATIONS: usize = 256;
 #[inline]
 fn our_number(value: Option<Json<'_>>) -> Option<u64> {
     value?.as_u64().or_else(|| parse_decimal(&value?.as_bytes()?))
+}
+
+/// Whether this is something that we sent, which the child has printed for debugging.
+fn is_echo(message: &Message) -> bool {
+    let is_ours = |key| our_number(message.get(key)).is_some_and(|number| number > FIRST_SERIAL);
+    message.has(Key::Method)
+        && (is_ours(Key::Id) || is_ours(Key::RequestId) || message.object(Key::Method).is("notifications/initialized"))
 }
 
 impl Engine {
@@ -45,13 +52,15 @@ impl Engine {
     fn take_child_line(&mut self, id: LinkId, line: Line) {
         match line {
             Line::Json(message) => self.take_child_message(id, message),
-            Line::Invalid(line, error) => match recover_after_junk(line.bytes(), &mut self.pool) {
-                Some((start, message)) => {
-                    self.note_junk(id, &line.bytes()[..start]);
-                    self.take_child_message(id, message);
+            Line::Invalid(line, error) => {
+                match recover_after_junk(line.bytes(), &mut self.pool).filter(|(_, it)| !is_echo(it)) {
+                    Some((start, message)) => {
+                        self.note_junk(id, &line.bytes()[..start]);
+                        self.take_child_message(id, message);
+                    }
+                    None => self.take_unusable(id, &line, false, &format!("is not valid JSON ({error})")),
                 }
-                None => self.take_unusable(id, &line, false, &format!("is not valid JSON ({error})")),
-            },
+            }
             Line::TooLong(salvage) => {
                 if !self.fail_unreadable(id, &salvage, "too-large", "is larger than the maxMessageBytes setting allows")
                 {
@@ -80,7 +89,9 @@ impl Engine {
                 self.fail_by_server(call, reason, &format!("sent a reply that {flaw}"));
                 self.link_has_room(id);
             }
-            (Some(request), None) if salvage.has_method => {
+            (Some(request), None)
+                if salvage.has_method && our_number(Some(request)).is_none_or(|it| it <= FIRST_SERIAL) =>
+            {
                 self.answer_child(id, request, Answer::Failure(&format!("the request {flaw}")));
             }
             (_, None) => return false,
@@ -114,7 +125,7 @@ impl Engine {
 
     fn take_child_reply(&mut self, id: LinkId, reply: Box<Message>) {
         let number = our_number(reply.get(Key::Id));
-        self.note_life(id, number);
+        number.into_iter().for_each(|number| self.note_reply(id, number));
         let (Some(link), Some(number)) = (self.links.get_mut(id), number) else { return self.recycle(reply) };
         let Some((call, era)) = link.calls.remove(&number).zip(link.era()) else {
             self.end_errand(id, number, Some(&reply));
@@ -135,7 +146,6 @@ impl Engine {
     }
 
     fn take_child_request(&mut self, id: LinkId, request: &Message) {
-        self.note_life(id, None);
         let Some(link) = self.links.get(id).filter(|link| link.is_open()) else { return };
         let (instance, method, asked_as) = (link.instance, request.object(Key::Method), request.object(Key::Id));
         let audience = self.instances.get(instance).map_or(Audience::Everyone, |instance| instance.audience);
@@ -181,7 +191,6 @@ impl Engine {
     }
 
     fn take_child_notification(&mut self, id: LinkId, message: &Message) {
-        self.note_life(id, None);
         let Some(link) = self.links.get(id).filter(|link| link.is_open()) else { return };
         let (instance, subscription) = (link.instance, our_number(message.get(Key::SubscriptionId)));
         let method = message.get(Key::Method).and_then(Json::as_bytes).unwrap_or_default();

@@ -216,6 +216,7 @@ impl Engine {
     /// A call has left the link, or its stdin has taken bytes.
     #[inline]
     pub(in crate::engine) fn link_has_room(&mut self, id: LinkId) {
+        self.watch_doubt(id);
         let Some(link) = self.links.get(id) else { return };
         let (instance, is_done) = (link.instance, link.phase == Phase::Retiring && link.calls.is_empty());
         if self.instances.get(instance).is_some_and(|it| !it.queue.is_empty() || !it.held_answers.is_empty()) {
@@ -236,7 +237,7 @@ impl Engine {
             ProcessEvent::Failed(why) => {
                 link.handshake = Handshake::default();
                 link.exit = Some(("never started".into(), None));
-                self.lose_link(id, &format!("could not be started: {why}"));
+                self.lose_link(id, &why);
             }
             ProcessEvent::Exited(exit) => {
                 let how = describe(exit);

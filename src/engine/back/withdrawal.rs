@@ -25,16 +25,19 @@ pub(crate) struct Ghost {
     until: Instant,
 }
 
-/// Some legacy SDKs stop reading after a cancellation. Calls wait in the queue until the child shows that it has not.
+/// Some legacy SDKs stop reading after a cancellation. New calls wait in the queue until the child has answered a ping,
+/// so that a restart can serve them. A child is not restarted while it has other calls, since it may just be busy.
 #[derive(Default)]
 pub(super) struct Doubt {
-    cancelled: Option<u64>,
+    ping: Option<u64>,
+    /// It has answered a cancelled call, and so is not at work on that.
+    is_free: bool,
     pub timer: Option<TimerKey>,
 }
 
 impl Link {
     pub fn may_be_deaf(&self) -> bool {
-        self.doubt.cancelled.is_some()
+        self.doubt.ping.is_some()
     }
 }
 
@@ -50,15 +53,14 @@ impl Engine {
         }
         link.ghosts.push_back(Ghost { owner, number, until: self.now + GHOST_LIFE });
         self.timers.set_by(&mut link.ghost_timer, self.now + GHOST_LIFE, Timer::Ghost(id));
-        let is_idle = link.phase == Phase::Ready && link.calls.is_empty() && !link.may_be_deaf() && !is_stopping;
-        let is_doubted = is_idle && link.era() == Some(Era::Legacy);
-        if is_doubted {
-            link.doubt.cancelled = Some(number);
-            self.timers.set(&mut link.doubt.timer, self.now + PING_PATIENCE, Timer::Deaf(id));
-        }
+        let is_doubted = link.phase == Phase::Ready && link.era() == Some(Era::Legacy) && !is_stopping;
         self.send_cancellation(id, number);
         if is_doubted {
             self.send_errand(id, Errand::Aside, "ping", |_| {});
+            self.links
+                .get_mut(id)
+                .into_iter()
+                .for_each(|link| (link.doubt.ping, link.doubt.is_free) = (Some(self.serial), false));
         }
         self.link_has_room(id);
     }
@@ -68,23 +70,30 @@ impl Engine {
         self.send_to_child(id);
     }
 
-    /// The child has sent a message: a reply to `answered`, if it is one.
+    /// The child has answered the request of this number.
     #[inline]
-    pub(super) fn note_life(&mut self, id: LinkId, answered: Option<u64>) {
+    pub(super) fn note_reply(&mut self, id: LinkId, number: u64) {
         let Some(link) = self.links.get_mut(id).filter(|link| link.may_be_deaf() || !link.ghosts.is_empty()) else {
             return;
         };
-        link.ghosts.retain(|ghost| Some(ghost.number) != answered);
-        match (link.doubt.cancelled, answered) {
-            (Some(cancelled), Some(answered)) if answered <= cancelled => {
-                self.timers.set_by(&mut link.doubt.timer, self.now + PING_PATIENCE_WHEN_FREE, Timer::Deaf(id));
-            }
-            _ => {
-                link.doubt.cancelled = None;
-                self.timers.clear(&mut link.doubt.timer);
-            }
+        let ghosts = link.ghosts.len();
+        link.ghosts.retain(|ghost| ghost.number != number);
+        link.doubt.is_free |= link.ghosts.len() < ghosts;
+        if link.doubt.ping.take_if(|ping| number >= *ping).is_some() {
+            self.timers.clear(&mut link.doubt.timer);
         }
         self.link_has_room(id);
+    }
+
+    /// Starts the clock on a ping, once no call can be what holds it up.
+    #[inline]
+    pub(super) fn watch_doubt(&mut self, id: LinkId) {
+        if let Some(link) =
+            self.links.get_mut(id).filter(|link| link.may_be_deaf() && link.calls.is_empty() && link.is_open())
+        {
+            let patience = if link.doubt.is_free { PING_PATIENCE_WHEN_FREE } else { PING_PATIENCE };
+            self.timers.set_by(&mut link.doubt.timer, self.now + patience, Timer::Deaf(id));
+        }
     }
 
     pub(in crate::engine) fn deaf_timeout(&mut self, id: LinkId) {

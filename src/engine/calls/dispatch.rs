@@ -6,7 +6,6 @@ use crate::engine::era::{self, Era, HANDSHAKE_META, LOG_LEVEL_KEY, LogLevel, Pro
 use crate::engine::fault::Fault;
 use crate::engine::method::Method;
 use crate::engine::seam::Action;
-use crate::engine::timer::Timer;
 use crate::engine::{CallId, Engine, InstanceId, LinkId};
 use crate::wire::draft::Draft;
 use crate::wire::json::Json;
@@ -20,7 +19,7 @@ impl Engine {
     pub(super) fn hand_over(&mut self, id: CallId, to: InstanceId, name: Option<Arc<str>>) -> Result<(), Fault> {
         let Some(call) = self.calls.get_mut(id) else { return Ok(()) };
         let server = self.instances.get(to).map(|instance| instance.server).or(call.server);
-        (call.server, call.instance, call.last_progress) = (server, Some(to), self.now);
+        (call.server, call.instance) = (server, Some(to));
         call.name = name.or(call.name.take());
         if server.is_some() && server == self.roster.native {
             match call.method {
@@ -30,9 +29,7 @@ impl Engine {
             self.actions.push_back(Action::Invoke(id));
             return Ok(());
         }
-        if let Some(limit) = server.and_then(|server| self.servers.get(server)?.spec.call_timeout) {
-            self.timers.set(&mut call.timer, self.now + limit, Timer::Call(id));
-        }
+        self.watch_call(id);
         self.demand(to, server)?;
         let is_first = self.instances.get(to).is_some_and(|instance| instance.queue.is_empty());
         if let Some((link, era)) = self.room_for(to, id).filter(|_| is_first) {

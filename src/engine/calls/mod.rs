@@ -27,7 +27,7 @@ use super::timer::Timer;
 use super::{CallId, Engine, InstanceId, LinkId, ServerId, SessionId};
 use crate::base::timers::TimerKey;
 use crate::wire::keys::Key;
-use crate::wire::message::Message;
+use crate::wire::message::{LARGE_BYTES, Message};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -161,6 +161,8 @@ impl Engine {
             () if method == Method::Ping => return Ok(()),
             () if self.calls.len() >= limits.calls => "maxCalls",
             () if own_calls >= limits.calls_per_client => "maxCallsPerClient",
+            // Small requests are bounded by their number, so that someone else's uploads cannot shut them out.
+            () if request.len() < LARGE_BYTES => return Ok(()),
             () if self.stats.input_bytes + request.len() > limits.total_input_bytes => "maxTotalInputBytes",
             () => return Ok(()),
         };
@@ -283,6 +285,16 @@ impl Engine {
         }
     }
 
+    /// Sets the deadline of a call that is for a server, and not one that is answered from the catalog.
+    fn watch_call(&mut self, id: CallId) {
+        let is_for_server = |call: &&mut Call| call.instance.is_some() || call.method.subject().is_some();
+        if let Some(call) = self.calls.get_mut(id).filter(is_for_server)
+            && let Some(limit) = call.server.and_then(|server| self.servers.get(server)?.spec.call_timeout)
+        {
+            self.timers.set(&mut call.timer, call.last_progress + limit, Timer::Call(id));
+        }
+    }
+
     pub(in crate::engine) fn call_timeout(&mut self, id: CallId) {
         let Some(call) = self.calls.get_mut(id) else { return };
         let Some(limit) = call.server.and_then(|server| self.servers.get(server)?.spec.call_timeout) else { return };
@@ -293,7 +305,11 @@ impl Engine {
         if call.last_progress + limit > self.now {
             return self.timers.set(&mut call.timer, call.last_progress + limit, Timer::Call(id));
         }
-        let unknown = if call.stage == Stage::Queued { "it never got the call" } else { "the outcome is unknown" };
+        let unknown = if matches!(call.stage, Stage::Routing | Stage::Queued) {
+            "it never got the call"
+        } else {
+            "the outcome is unknown"
+        };
         self.fail_by_server(id, "timeout", &format!("did not answer within {limit:?} (callTimeoutSeconds); {unknown}"));
     }
 

@@ -44,7 +44,10 @@ impl Engine {
         let ticket = Ticket { id, era: call.era, scope: call.scope, session: call.session, serial: call.serial };
         match self.try_route(ticket, call.method) {
             Ok(()) => {}
-            Err(Halt::Wait) => self.waiting.push(id),
+            Err(Halt::Wait) => {
+                self.waiting.push(id);
+                self.watch_call(id);
+            }
             Err(Halt::Fault(fault)) => self.fail(id, fault),
         }
     }

@@ -10,7 +10,7 @@ use crate::engine::timer::Timer;
 use crate::engine::{CallId, Engine, PeerId, SessionId};
 use crate::wire::chunked::BodyReader;
 use crate::wire::head::{self, Accept, Head, HttpError};
-use crate::wire::message::Message;
+use crate::wire::message::{LARGE_BYTES, Message};
 use std::time::{Duration, Instant};
 
 /// A silent call's reply becomes a stream after this, so that the client sees a head.
@@ -211,7 +211,8 @@ impl Engine {
         let Stage::Body { reader, message, .. } = &mut connection.stage else { return Ok(()) };
         while !input.is_empty() && !reader.is_done() {
             let piece = reader.next(input)?;
-            if self.stats.input_bytes + piece.len() > self.settings.limits.total_input_bytes {
+            let is_large = message.len() + piece.len() >= LARGE_BYTES;
+            if is_large && self.stats.input_bytes + piece.len() > self.settings.limits.total_input_bytes {
                 return Err(Fault::busy("too much input at once: see the maxTotalInputBytes setting").with_status(503));
             }
             self.stats.input_bytes += piece.len();

@@ -1,6 +1,6 @@
 //! A client that can be told apart from others: a legacy HTTP session, or whoever is at the end of a stream of lines.
 
-use super::sink::{Held, Sink};
+use super::sink::Held;
 use super::window::Window;
 use crate::base::timers::TimerKey;
 use crate::engine::calls::Scope;
@@ -55,7 +55,7 @@ impl Session {
 impl Engine {
     /// Whether no connection of this client is waiting for anything. Calls that it has walked away from do not count.
     pub(in crate::engine) fn is_away(&self, session: &Session) -> bool {
-        let is_awaited = |call: &CallId| self.calls.get(*call).is_some_and(|call| call.sink != Sink::None);
+        let is_awaited = |call: &CallId| self.calls.get(*call).is_some_and(|call| self.is_connected(call.sink));
         session.stream.is_none() && !session.calls.iter().any(is_awaited)
     }
 

@@ -55,6 +55,10 @@ impl Engine {
         }
     }
 
+    pub(super) fn is_connected(&self, sink: Sink) -> bool {
+        self.peer_of(sink).is_some_and(|peer| self.peers.contains(peer))
+    }
+
     /// Sends the draft on a stream of either kind.
     fn send_streamed(&mut self, peer: PeerId) {
         match self.peers.get(peer).map(|peer| &peer.role) {

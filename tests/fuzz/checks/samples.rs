@@ -1,5 +1,7 @@
 //! Sound input to start from, and pieces to damage it with.
 
+use crate::engine::FIRST_SERIAL;
+
 pub const MESSAGES: &[&str] = &[
     r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"n":-0.5e+3,"s":"é\n\u00e9"},"_meta":{"progressToken":"p","x":[]}}}"#,
     "\u{feff}{ \"params\" : { \"task\" : {} ,\r\n\"_meta\" : { \"progressToken\" : 1 } , \"n\\u0061me\" : \"\u{2028}\" } , \"extra\":null, \"method\":\"m\", \"jsonrpc\":\"2.0\", \"id\":\"x\" }",
@@ -56,7 +58,7 @@ pub fn conversations() -> Vec<String> {
     let request = |who, id, method, params: &str| {
         message(who, &format!(r#""id":{id},"method":"{method}","params":{{{params}}}"#))
     };
-    let result = |id, result: &str| message("c", &format!(r#""id":{id},"result":{{{result}}}"#));
+    let result = |id, result: &str| message("c", &format!(r#""id":{},"result":{{{result}}}"#, FIRST_SERIAL + id));
     let meta = r#""_meta":{"progressToken":1,"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"sampling":{}}}"#;
     let capabilities =
         r#""capabilities":{"tools":{"listChanged":true},"resources":{"subscribe":true},"tasks":{},"logging":{}}"#;
@@ -68,7 +70,7 @@ pub fn conversations() -> Vec<String> {
         body.len()
     );
     let openings = [
-        [message("c", r#""id":1,"error":{"code":-32601}"#), result(2, capabilities)].join("|"),
+        [result(1, ""), result(2, capabilities)].join("|"),
         result(1, &format!(r#""supportedVersions":["2026-07-28"],{capabilities}"#)),
     ];
     let talks = [
