@@ -41,7 +41,7 @@ fn run() -> Result<()> {
     let large = |bytes| Load::new(1, Ask::Echo { tool: "echo".into(), text: "x".repeat(bytes) });
     let (long, short) = (Duration::from_secs(10), Duration::from_secs(3));
     let turn_targets = &[(0.99, 300_000), (0.999, 1_000_000)];
-    let [batched, single] = answers_from_the_host(cores, short)?;
+    let [batched, single, late] = answers_from_the_host(cores, short)?;
     let lines = [
         turns(
             "Turn: 32 clients churning, 32 calling",
@@ -55,6 +55,7 @@ fn run() -> Result<()> {
         turns("Turn: 16 MiB each way", cores, &[large(16 << 20)], short, &[])?,
         batched,
         single,
+        late,
     ];
     let columns = ["Host's cost", "Samples", "Calls", "p50", "p99", "p99.9", "Most", "Target"];
     println!("{}", table(&columns, &lines.each_ref().map(Measured::cells)));
@@ -159,7 +160,7 @@ fn idle_turns() -> Result<Measured> {
 }
 
 /// The server has its own thread, on the other core, and the host answers each frame what has come in since the last.
-fn answers_from_the_host(cores: Cores, duration: Duration) -> Result<[Measured; 2]> {
+fn answers_from_the_host(cores: Cores, duration: Duration) -> Result<[Measured; 3]> {
     let (sender, calls) = channel();
     pin(cores.load)?;
     let running = mcploop::spawn(move || {
@@ -168,18 +169,24 @@ fn answers_from_the_host(cores: Cores, duration: Duration) -> Result<[Measured; 
         })
     })?;
     pin(cores.server)?;
-    // With one call in each frame, every answer finds the loop asleep and pays for waking it.
-    let measure = |name: &str, connections| -> Result<Measured> {
+    let measure = |name: &str, connections, delay, duration, targets| -> Result<Measured> {
         let (loads, mut nanos) = ([Load::new(connections, Ask::echo("echo"))], latencies());
         let calls = at_frame_rate(running.local_addrs()[0], cores, &loads, duration, || {
             for (reply, message) in calls.try_iter().take(connections) {
+                thread::sleep(delay);
                 let before = Instant::now();
                 answer(reply, &message);
                 record(&mut nanos, before.elapsed());
             }
             Ok(())
         })?;
-        Ok(Measured { name: name.into(), nanos, calls, targets: &[(0.99, 10_000)] })
+        Ok(Measured { name: name.into(), nanos, calls, targets })
     };
-    Ok([measure("Answer: 32 in a frame, wall time", 32)?, measure("Answer: 1 in a frame, wall time", 1)?])
+    let targets = &[(0.99, 10_000)];
+    Ok([
+        measure("Answer: 32 clients, wall time", 32, Duration::ZERO, duration, targets)?,
+        measure("Answer: 1 client, wall time", 1, Duration::ZERO, duration, targets)?,
+        // By then the loop has stopped looking for the answer, and has to be woken.
+        measure("Answer: after 1.1 s, wall time", 1, Duration::from_millis(1100), 3 * duration, &[])?,
+    ])
 }

@@ -17,6 +17,11 @@ use std::time::{Duration, Instant};
 /// Mails or timers taken in one go: some tens of microseconds of work, so that a busy sender cannot hold a turn.
 const BATCH: usize = 32;
 
+/// How often a watching loop looks for answers. A poll cannot wait for less.
+const WATCH_INTERVAL: Duration = Duration::from_millis(1);
+/// How long after the latest deferral it goes on watching. Longer calls must not keep it awake.
+const WATCH_SPAN: Duration = Duration::from_secs(1);
+
 pub(super) type Hook = Box<dyn FnMut(Event<'_>)>;
 
 /// A call whose handler has returned without answering.
@@ -38,6 +43,7 @@ pub(super) struct Callbacks {
     spare_ticket: Option<Arc<Ticket>>,
     deferred: HashMap<CallId, Deferred>,
     timers: Timers<CallId>,
+    watch_until: Instant,
 }
 
 impl Callbacks {
@@ -53,6 +59,7 @@ impl Callbacks {
             spare_ticket: None,
             deferred: HashMap::new(),
             timers: Timers::default(),
+            watch_until: Instant::now(),
         }
     }
 
@@ -64,6 +71,14 @@ impl Callbacks {
     pub fn limit_wait(&self, wait: Option<Duration>) -> Option<Duration> {
         let timer = self.timers.next_deadline().map(|at| at.saturating_duration_since(Instant::now()));
         wait.into_iter().chain(timer).min()
+    }
+
+    /// Spares the threads that hold replies the wake-up, which can cost them tens of microseconds where the loop's core
+    /// is asleep. Returns how long the next turn may wait.
+    pub fn watch_for_answers(&self) -> Option<Duration> {
+        let is_watching = self.deferred.len() > self.timers.len() && Instant::now() < self.watch_until;
+        self.mailbox.set_watched(is_watching);
+        is_watching.then_some(WATCH_INTERVAL)
     }
 
     fn emit(&mut self, event: Event<'_>) {
@@ -162,6 +177,7 @@ impl Host for Callbacks {
         if ticket.end_handler(|message| engine.handle_native(call, message)) {
             self.spare_ticket = Some(ticket);
         } else {
+            self.watch_until = Instant::now() + WATCH_SPAN;
             self.deferred.insert(call, Deferred { ticket, timer: None, task: None });
         }
         // What the handler asked of its `Handle` must hold by the time the client reads the answer.

@@ -27,6 +27,8 @@ pub(super) struct Mailbox {
     sender: Sender<Mail>,
     /// Set while the loop owes the queue a look. Only the sender that sets it pays for a wake-up.
     raised: AtomicBool,
+    /// Set while the loop will look by itself within moments, so that no sender need wake it.
+    watched: AtomicBool,
     /// Weak, so that a handle which outlives the server keeps no descriptor open.
     waker: OnceLock<Weak<mio::Waker>>,
 }
@@ -34,7 +36,8 @@ pub(super) struct Mailbox {
 impl Mailbox {
     pub fn new() -> (Arc<Mailbox>, Receiver<Mail>) {
         let (sender, receiver) = channel();
-        (Arc::new(Mailbox { sender, raised: AtomicBool::new(false), waker: OnceLock::new() }), receiver)
+        let (raised, watched) = Default::default();
+        (Arc::new(Mailbox { sender, raised, watched, waker: OnceLock::new() }), receiver)
     }
 
     pub fn set_waker(&self, waker: &Arc<mio::Waker>) {
@@ -55,13 +58,19 @@ impl Mailbox {
     }
 
     pub fn raise(&self) {
-        if !self.raised.swap(true, Ordering::AcqRel) {
+        if !self.raised.swap(true, Ordering::SeqCst) && !self.watched.load(Ordering::SeqCst) {
             self.wake();
         }
     }
 
+    /// The loop asks `is_raised` after this and before it sleeps. In one total order, either it then sees a sender's flag
+    /// or the sender sees that it must wake it.
+    pub fn set_watched(&self, watched: bool) {
+        self.watched.store(watched, Ordering::SeqCst);
+    }
+
     pub fn is_raised(&self) -> bool {
-        self.raised.load(Ordering::Acquire)
+        self.raised.load(Ordering::SeqCst)
     }
 
     /// Whether it was raised. The loop calls this before it reads the queue, so that later mail raises it anew.

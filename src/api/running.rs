@@ -11,6 +11,9 @@ use std::thread::{self, JoinHandle};
 /// Starts a server on a new thread, and returns once it listens. `build` runs on that thread, so the handlers it makes
 /// need not be `Send`.
 ///
+/// For a second after a call is deferred, the loop looks for its answer every millisecond, so that answering takes the
+/// host no system call. Where that millisecond matters more, start a thread that calls [`Server::run`].
+///
 /// ```
 /// use mcploop::{Builder, Tool};
 ///
@@ -28,7 +31,7 @@ pub fn spawn(build: impl FnOnce() -> Builder + Send + 'static) -> io::Result<Run
         let describe = |server: &Server| (server.handle(), server.local_addrs().to_vec(), this_thread());
         bound.get_or_init(|| server.as_ref().ok().map(describe));
         drop(bound);
-        server?.run()
+        server?.run_beside_host()
     })?;
     match on_bound.wait().clone() {
         Some((handle, local_addrs, loop_thread)) => {

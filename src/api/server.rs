@@ -58,7 +58,12 @@ impl Server {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn run(mut self) -> io::Result<StopReason> {
-        self.finish()
+        self.finish(|_| None)
+    }
+
+    /// As `run`, beside a host whose own time matters more than a millisecond of a deferred answer's.
+    pub(super) fn run_beside_host(mut self) -> io::Result<StopReason> {
+        self.finish(Callbacks::watch_for_answers)
     }
 
     /// Does what is ready, without waiting, and returns once `budget` is spent or nothing is left. Returns the reason once
@@ -180,12 +185,12 @@ impl Server {
         Some(self.driver.engine.stop_report().map_or(StopReason::FatalError, |report| report.reason))
     }
 
-    fn finish(&mut self) -> io::Result<StopReason> {
+    fn finish(&mut self, max_wait: fn(&Callbacks) -> Option<Duration>) -> io::Result<StopReason> {
         loop {
             if let Some(reason) = self.outcome() {
                 return Ok(reason);
             }
-            self.turn_waiting(None, OWN_THREAD_BUDGET)?;
+            self.turn_waiting(max_wait(&self.callbacks), OWN_THREAD_BUDGET)?;
         }
     }
 }
@@ -194,7 +199,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         // By mail, so that it comes after the answers that have already been given.
         self.handle().stop_for(StopReason::HandleDropped);
-        if let Err(error) = self.finish() {
+        if let Err(error) = self.finish(|_| None) {
             log::error!("the server could not stop in order: {error}");
         }
         self.callbacks.drop_all();
