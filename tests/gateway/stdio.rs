@@ -127,3 +127,19 @@ fn a_batch_is_answered_with_one_array() {
     answers.sort_by_key(|answer| answer["id"].as_u64());
     assert_eq!((answers.len(), text(&answers[0]), &answers[1]["result"]), (2, "one", &json!({})));
 }
+
+#[test]
+fn a_fast_servers_question_waits_until_the_handshake_is_answered() {
+    let sandbox = Sandbox::new();
+    let gate = sandbox.gate("start");
+    let fast = sandbox.mock("fast", &["--ask-at-start", "roots/list"]);
+    let slow = sandbox.mock("slow", &["--start-gate", &gate.path]);
+    let config = sandbox.config(&json!({ "mcpServers": { "fast": fast, "slow": slow } }));
+    let mut client = StdioClient::spawn(&mut sandbox.mcploop(&["stdio", "--config", &config]));
+    client.send(initialize(LEGACY, &json!({ "roots": {} })));
+    client.log.wait_for("\"fast\" is connected");
+    gate.open();
+    assert_eq!(client.message()["result"]["protocolVersion"], LEGACY);
+    client.send(notification("notifications/initialized", json!({})));
+    client.expect("roots/list");
+}
