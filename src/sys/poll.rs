@@ -17,22 +17,13 @@ impl<'a> PollFd<'a> {
 
     /// Whether a read that was asked for would return at once, be it with EOF or an error.
     pub fn readable(&self) -> bool {
-        self.answers(libc::POLLIN)
-    }
-
-    /// Whether a write that was asked for would return at once, be it with an error.
-    pub fn writable(&self) -> bool {
-        self.answers(libc::POLLOUT)
+        // macOS calls every device invalid, /dev/null included.
+        self.0.events & libc::POLLIN != 0 && (self.0.revents & (libc::POLLIN | libc::POLLNVAL) != 0 || self.hung_up())
     }
 
     /// Reported even if nothing was asked for.
     pub fn hung_up(&self) -> bool {
         self.0.revents & (libc::POLLHUP | libc::POLLERR) != 0
-    }
-
-    fn answers(&self, event: libc::c_short) -> bool {
-        // macOS calls every device invalid, /dev/null included.
-        self.0.events & event != 0 && (self.0.revents & (event | libc::POLLNVAL) != 0 || self.hung_up())
     }
 }
 
