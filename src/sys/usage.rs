@@ -60,3 +60,13 @@ pub(crate) fn release_freed_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Has large blocks go back to the system when they are freed. Left alone, glibc puts blocks of up to 32 MiB on the
+/// heap once it has seen one freed, and there they stay resident.
+pub(super) fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: only sets a parameter of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
+    }
+}

@@ -9,7 +9,7 @@ pub(super) mod protocol;
 use super::os;
 use super::spawn::{all_signals, descriptors_from};
 use super::tree::{Owner, Tree};
-use super::{PollFd, daemon, own, pipe, poll};
+use super::{PollFd, daemon, own, pipe, poll, usage};
 use crate::engine::seam::ProcessEvent;
 use libc::c_int;
 use protocol::{Channel, Message};
@@ -27,9 +27,11 @@ const CHANNEL_FD: c_int = 3;
 /// Where the SIGCHLD handler writes.
 static WAKE_FD: AtomicI32 = AtomicI32::new(-1);
 
-/// The first call of the binary's `main`. In a keeper or another helper, it does that job and exits.
+/// The first call of the binary's `main`. It sets up what only the owner of a process may, and in a keeper or another
+/// helper it does that job and exits.
 pub(crate) fn run_if_asked() {
     pipe::ignore_sigpipe();
+    usage::return_large_blocks();
     // Inherited as ignored, it would make the kernel throw children's exit statuses away.
     // SAFETY: installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
