@@ -38,7 +38,7 @@ const EVENTS: usize = 512;
 
 /// The callbacks' side of a turn. All of it runs on the loop's thread.
 pub(crate) trait Host {
-    /// Takes a bounded batch from the mailbox, at the start of each turn.
+    /// Takes a bounded batch from the mailbox, at the start of each turn, and before input if it `has_work`.
     fn begin_turn(&mut self, engine: &mut Engine);
     /// Whether the mailbox still holds something, so that the next poll must not wait.
     fn has_work(&self) -> bool;

@@ -80,6 +80,10 @@ impl Driver {
                 } else if endpoint.short_means_blocked() && !endpoint.input_ends {
                     endpoint.readable = false;
                 }
+                // What another thread asked for before these bytes were sent must hold for them.
+                if host.has_work() {
+                    host.begin_turn(&mut self.engine);
+                }
                 self.engine.handle_bytes(peer, &self.buffer[..count]);
                 return count;
             }
