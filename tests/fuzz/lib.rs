@@ -5,6 +5,7 @@
 #[path = "../../src/base/mod.rs"]
 mod base;
 pub mod checks;
+pub mod cli;
 #[path = "../../src/engine/mod.rs"]
 mod engine;
 #[path = "../../src/wire/mod.rs"]

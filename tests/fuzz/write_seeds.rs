@@ -1,6 +1,7 @@
 //! Writes the samples to `corpus/`, for the fuzzer to start from.
 
 use mcploop_fuzz::checks::samples::{MESSAGES, REQUESTS, TEMPLATES, TOKENS, conversations};
+use mcploop_fuzz::cli::{adopt, connect};
 use std::path::Path;
 
 fn main() -> std::io::Result<()> {
@@ -14,6 +15,10 @@ fn main() -> std::io::Result<()> {
         for (number, sample) in samples.iter().chain(TOKENS).enumerate() {
             std::fs::write(corpus.join(target).join(number.to_string()), format!("\x07{sample}"))?;
         }
+    }
+    std::fs::create_dir_all(corpus.join("config"))?;
+    for (number, sample) in adopt::check::SAMPLES.iter().chain(connect::check::SAMPLES).enumerate() {
+        std::fs::write(corpus.join("config").join(number.to_string()), sample)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ mod locations;
 mod plan;
 mod save;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use super::config::source::{Source, shown};
 use super::config::surroundings::Surroundings;
@@ -84,15 +84,22 @@ fn adopt_file(path: &Path, goal: &Goal, write: bool) -> Result<usize, Failure> {
 
 /// Without context, since the lines around an entry hold other secrets.
 fn diff(before: &str, after: &str) -> String {
-    let diff = similar::TextDiff::from_lines(before, after);
-    let unified = diff.unified_diff().context_radius(0).missing_newline_hint(false).to_string();
-    let paint = |line: &str| {
-        let color = match line.as_bytes().first() {
-            Some(b'+') => Color::Green,
-            Some(b'-') => Color::Red,
-            _ => Color::Dim,
-        };
-        Style::stdout().paint(color, style::printable_lines(line)) + "\n"
+    use similar::algorithms::{Capture, Replace, myers};
+    let (old, new): (Vec<_>, Vec<_>) = (before.lines().collect(), after.lines().collect());
+    // `TextDiff` would link every algorithm, half a megabyte that counts towards each instance's resident size.
+    let mut hunks = Replace::new(Capture::new());
+    let Ok(()) = myers::diff_deadline_raw(&mut hunks, &old, 0..old.len(), &new, 0..new.len(), None);
+    let paint = |color, line: String| Style::stdout().paint(color, style::printable_lines(&line)) + "\n";
+    let span = |lines: &std::ops::Range<usize>| match lines.len() {
+        0 => format!("{},0", lines.start),
+        1 => format!("{}", lines.start + 1),
+        count => format!("{},{count}", lines.start + 1),
     };
-    unified.lines().map(paint).collect()
+    let mut text = String::new();
+    for hunk in hunks.into_inner().ops().iter().filter(|hunk| hunk.tag() != similar::DiffTag::Equal) {
+        text += &paint(Color::Dim, format!("@@ -{} +{} @@", span(&hunk.old_range()), span(&hunk.new_range())));
+        text.extend(old[hunk.old_range()].iter().map(|line| paint(Color::Red, format!("-{line}"))));
+        text.extend(new[hunk.new_range()].iter().map(|line| paint(Color::Green, format!("+{line}"))));
+    }
+    text
 }

@@ -1,3 +1,8 @@
+#[path = "../../../tests/fuzz/cli/damage.rs"]
+pub(crate) mod damage;
+#[path = "../../../tests/fuzz/cli/files.rs"]
+mod files;
+
 use super::plan::{Goal, Plan};
 use crate::cli::config::source::Source;
 
@@ -110,4 +115,9 @@ fn entries_that_must_not_be_shared_are_left_alone() {
 fn a_prefix_whose_mcploop_is_gone_is_mended() {
     let text = r#"{"mcpServers": {"n": {"command": "/no/such/mcploop", "args": ["connect", "--", "a"]}}}"#;
     assert_eq!(adopt("a.json", text).text, text.replace("/no/such/", ""));
+}
+
+#[test]
+fn damaged_files_pass_the_fuzzers_check() {
+    damage::run(files::SAMPLES, files::check);
 }

@@ -9,7 +9,7 @@ pub(crate) fn read_env_file(path: &Path) -> Result<Vec<(OsString, OsString)>, St
     Ok(parse(&read_referenced(path)?)?.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
+pub(crate) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut variables = Vec::new();
     let mut rest = text.trim_start();

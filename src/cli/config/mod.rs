@@ -7,7 +7,7 @@ pub(super) mod command;
 pub(super) mod cycle;
 pub(super) mod dialect;
 mod entry;
-mod env_file;
+pub(super) mod env_file;
 mod gateway;
 mod scope;
 pub(super) mod source;
@@ -73,11 +73,7 @@ pub(crate) fn load(files: &[PathBuf]) -> Result<Config, ConfigError> {
 
 fn load_in(files: &[PathBuf], surroundings: &Surroundings) -> Result<Config, ConfigError> {
     let mut config = Config::default();
-    let outcome = files.iter().try_for_each(|path| {
-        let (source, absolute) = (&Source::read(path)?, &surroundings.absolute(path));
-        let project = dialect::project_of(absolute, surroundings);
-        FileReader { source, absolute, project: project.as_deref(), surroundings }.read_into(&mut config)
-    });
+    let outcome = files.iter().try_for_each(|path| config.read(&Source::read(path)?, surroundings));
     config.watch.extend(files.iter().map(|path| surroundings.absolute(path)));
     config.watch.sort();
     config.watch.dedup();
@@ -211,6 +207,12 @@ impl<'a> FileReader<'a> {
 }
 
 impl Config {
+    pub(super) fn read(&mut self, source: &Source, surroundings: &Surroundings) -> Result<(), String> {
+        let absolute = &surroundings.absolute(&source.path);
+        let project = dialect::project_of(absolute, surroundings);
+        FileReader { source, absolute, project: project.as_deref(), surroundings }.read_into(self)
+    }
+
     /// Whether there was a server of that name.
     fn forget(&mut self, name: &str) -> bool {
         let before = self.servers.len() + self.broken.len();

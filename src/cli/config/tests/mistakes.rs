@@ -90,24 +90,11 @@ fn a_server_that_cannot_run_leaves_the_others() {
 }
 
 #[test]
-fn no_part_of_a_json_file_loads_and_no_damage_panics() {
+fn no_part_of_a_json_file_loads() {
     let home = Home::new();
     let json = with_entry(r#""args": ["é${SET:-x}$", "{file:"], /* é */ "env": {"K": 1.5}, "timeout": 5"#);
     for length in 0..json.len() {
         let error = home.try_load("a.json", &json.as_bytes()[..length]).unwrap_err();
         assert_eq!(error.watch, [home.path("a.json")]);
-    }
-    let mut random = fastrand::Rng::with_seed(7);
-    let toml = "[mcp_servers.n]\ncommand = 'é'\nargs = [1979-05-27, 1e3]\nenv = { a.b = 1 }\n[[mcp_servers.m]]";
-    for _ in 0..1000 {
-        let (file, text) = [("a.json", &*json), (".gemini/a.json", &json), ("a.toml", toml)][random.usize(..3)];
-        let mut characters: Vec<_> = text.chars().collect();
-        for _ in 0..random.usize(1..3) {
-            let at = random.usize(..characters.len());
-            characters[at] = random.choice(text.chars().collect::<Vec<_>>()).unwrap();
-        }
-        if let Err(error) = home.try_load(file, String::from_iter(characters)) {
-            assert_says(&error.to_string(), file);
-        }
     }
 }

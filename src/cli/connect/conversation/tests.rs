@@ -1,3 +1,6 @@
+#[path = "../../../../tests/fuzz/cli/window.rs"]
+mod window;
+
 use super::*;
 use serde_json::Value;
 
@@ -105,4 +108,9 @@ fn a_listen_is_taken_up_again_and_acknowledged_once() {
     assert!(receive(conversation, acknowledgement).is_none());
     receive(conversation, json!({"id": 7, "result": {}}));
     assert!(!conversation.is_subscribed());
+}
+
+#[test]
+fn damaged_conversations_pass_the_fuzzers_check() {
+    crate::cli::adopt::tests::damage::run(window::SAMPLES, window::check);
 }
