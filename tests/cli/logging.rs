@@ -84,9 +84,9 @@ fn a_server_cannot_forge_a_line_or_reach_the_terminal() {
 #[test]
 fn rust_log_filters_it() {
     let sandbox = Sandbox::new();
-    let (code, stdout, stderr) = Running::spawn(sandbox.mcploop(&["demo"]).env("RUST_LOG", "warn")).finish();
+    let (code, stdout, stderr) = Running::spawn(sandbox.mcploop(&["stdio"]).env("RUST_LOG", "warn")).finish();
     assert_eq!((code, stdout.as_str(), stderr.as_str()), (Some(0), "", ""));
-    assert_contains(&sandbox.run(&["demo"]).2, "stopped: reason=stdin-eof");
+    assert_contains(&sandbox.run(&["stdio"]).2, "stopped: reason=stdin-eof");
 }
 
 #[test]
