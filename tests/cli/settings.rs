@@ -61,7 +61,7 @@ fn the_flags_for_a_command_reach_its_server() {
 }
 
 #[test]
-fn a_drain_lets_a_call_finish_and_a_second_signal_ends_it() {
+fn a_drain_lets_a_call_finish_and_a_second_signal_ends_it_unless_that_is_a_hang_up() {
     let sandbox = Sandbox::new();
     let mut command = Gateway::command(&sandbox);
     let mut gateway =
@@ -73,6 +73,8 @@ fn a_drain_lets_a_call_finish_and_a_second_signal_ends_it() {
 
     gateway.signal(Signal::TERM);
     wait_until("the drain", || parse(&succeed(&sandbox, &["status", "--json"]))["stopping"] == "sigterm");
+    gateway.signal(Signal::HUP);
+    succeed(&sandbox, &["status"]);
     gate.open();
     assert_eq!(text(&finishing.response()), "finished");
     gateway.signal(Signal::INT);
