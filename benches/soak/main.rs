@@ -1,6 +1,6 @@
 //! A long run of checked calls amid churn, resets, slow readers, reloads and killed children.
 //!
-//! It fails if a reply is crossed or missing, if descriptors or processes are left over, or if memory grows.
+//! It fails if a reply is crossed or missing, if descriptors, processes or table entries are left over, or if memory grows.
 
 mod chaos;
 mod clients;
@@ -52,6 +52,8 @@ struct Options {
 struct Holdings {
     descriptors: usize,
     descendants: usize,
+    /// The sizes of the gateway's own tables, from `/status`.
+    tables: serde_json::Value,
 }
 
 fn main() -> ExitCode {
@@ -164,7 +166,8 @@ fn holdings(server: &Server) -> Result<Holdings> {
     for name in [STEADY, RELOADED].into_iter().chain(VICTIMS) {
         client.ask(&Ask::echo(&format!("{name}__echo")))?;
     }
-    Ok(Holdings { descriptors: server.process.descriptors()?, descendants: server.process.descendants().len() })
+    let tables = client.get_json("/status")?.get("tables").ok_or("/status has no tables")?.clone();
+    Ok(Holdings { descriptors: server.process.descriptors()?, descendants: server.process.descendants().len(), tables })
 }
 
 fn stop(server: &mut Server) -> Result<()> {
