@@ -12,15 +12,14 @@ use crate::support::server::Server;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-const TURN: Duration = Duration::from_millis(200);
+const TURN: Duration = Duration::from_millis(100);
 
 /// Times are in seconds and sizes in bytes.
 pub struct Figures {
     pub label: &'static str,
     /// Server CPU per call in the median turn.
     pub cpu: f64,
-    /// The same in the turns at the lower and the upper quartile.
-    cpu_quartiles: [f64; 2],
+    cpu_by_turn: Vec<f64>,
     start_cpu: f64,
     calls_per_second: f64,
     p50: f64,
@@ -81,14 +80,12 @@ impl<'a> Contender<'a> {
         Ok(())
     }
 
-    fn figures(mut self) -> Result<Figures> {
-        self.cpu_per_call.sort_by(f64::total_cmp);
-        let quartile = |which: usize| self.cpu_per_call[self.cpu_per_call.len() * which / 4];
+    fn figures(self) -> Result<Figures> {
         let peak = self.server.process.peak_resident()?;
         Ok(Figures {
             label: self.entry.label,
-            cpu: quartile(2),
-            cpu_quartiles: [quartile(1), quartile(3)],
+            cpu: quartile(&self.cpu_per_call, 2),
+            cpu_by_turn: self.cpu_per_call,
             start_cpu: self.start_cpu.as_secs_f64(),
             calls_per_second: self.latencies.len() as f64 / self.elapsed.as_secs_f64(),
             p50: quantile(&self.latencies, 0.5),
@@ -101,6 +98,12 @@ impl<'a> Contender<'a> {
     fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         step(self).map_err(|error| format!("{}: {error}\n{}", self.entry.label, self.server.log_tail()).into())
     }
+}
+
+fn quartile(values: &[f64], which: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() * which / 4]
 }
 
 /// In seconds.
@@ -135,7 +138,7 @@ pub fn run(row: &Row, launcher: &Launcher, duration: Duration) -> Result<Vec<Fig
 
 pub fn section(row: &Row, figures: &[Figures]) -> Section {
     let cells = |it: &Figures| {
-        let quartiles = it.cpu_quartiles.map(time).join(" to ");
+        let quartiles = [1, 3].map(|which| time(quartile(&it.cpu_by_turn, which))).join(" to ");
         let (cpu, rate) = (time(it.cpu), amount(it.calls_per_second));
         vec![it.label.into(), cpu, quartiles, rate, time(it.p50), time(it.p99), bytes(it.peak)]
     };
@@ -149,18 +152,18 @@ pub fn section(row: &Row, figures: &[Figures]) -> Section {
 
 /// `None` if either entry was left out.
 fn verdict(ratio: &Ratio, figures: &[Figures]) -> Option<Verdict> {
-    let (name, metric): (_, fn(&Figures) -> f64) = match ratio.metric {
-        Metric::Cpu => ("CPU per call", |it| it.cpu),
-        Metric::P99 => ("p99", |it| it.p99),
-        Metric::StartCpu => ("CPU up to the first answer", |it| it.start_cpu),
-        Metric::Growth => ("Growth of memory", |it| it.growth),
-        Metric::Peak => ("Peak memory", |it| it.peak),
+    let find = |label| figures.iter().find(|it| it.label == label);
+    let (of, to) = (find(ratio.of)?, find(ratio.to)?);
+    let (name, value) = match ratio.metric {
+        Metric::Cpu => {
+            let by_round: Vec<_> = of.cpu_by_turn.iter().zip(&to.cpu_by_turn).map(|(of, to)| of / to).collect();
+            ("CPU per call", quartile(&by_round, 2))
+        }
+        Metric::P99 => ("p99", of.p99 / to.p99),
+        Metric::StartCpu => ("CPU up to the first answer", of.start_cpu / to.start_cpu),
+        Metric::Growth => ("Growth of memory", of.growth / to.growth),
+        Metric::Peak => ("Peak memory", of.peak / to.peak),
     };
-    let value = |label| figures.iter().find(|it| it.label == label).map(metric);
-    Some(Verdict {
-        what: format!("{name}: {} ÷ {}", ratio.of, ratio.to),
-        value: value(ratio.of)? / value(ratio.to)?,
-        aim: ratio.aim,
-        show: |value| format!("{value:.2}×"),
-    })
+    let what = format!("{name}: {} ÷ {}", ratio.of, ratio.to);
+    Some(Verdict { what, value, aim: ratio.aim, show: |value| format!("{value:.2}×") })
 }
