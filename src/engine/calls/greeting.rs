@@ -56,6 +56,7 @@ impl Engine {
             None => describe_merged(draft, &hellos, self.settings.instructions.as_deref(), ticket.era),
         }
         self.answer_result(ticket.id);
+        ticket.session.into_iter().for_each(|session| self.release_session(session));
         Ok(())
     }
 

@@ -199,9 +199,8 @@ impl Engine {
         let (method, filter) = (kind.change_notification(), kind.filter());
         for id in self.sessions.select(|session| session.is_legacy()) {
             let Some(session) = self.sessions.get(id) else { continue };
-            // Nothing may come before the answer to the handshake.
-            let is_greeted = !session.calls.iter().any(|call| self.calls.get(*call).is_some_and(Call::is_handshake));
-            if is_greeted && hears(self, session.scope, Some(id)) {
+            // A client that has not been greeted has no list to be told about.
+            if self.is_greeted(id) && hears(self, session.scope, Some(id)) {
                 self.draft.clear().raw(r#"{"jsonrpc":"2.0""#).key("method").string(&method).raw("}");
                 self.send_to_session(id, Urgency::Change);
             }

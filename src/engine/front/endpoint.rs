@@ -153,8 +153,7 @@ impl Engine {
         self.send_stream_text(peer, greeting);
         let Some(session) = self.sessions.get_mut(id) else { return };
         session.stream = Some(peer);
-        let held = std::mem::take(&mut session.held);
-        self.send_held(peer, held);
+        self.release_session(id);
     }
 
     pub(in crate::engine) fn open_old_stream(&mut self, peer: PeerId, scope: Scope, path: &str) -> Result<(), Fault> {

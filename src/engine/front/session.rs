@@ -32,7 +32,7 @@ pub(crate) struct Session {
     pub profile: Option<Profile>,
     /// Where messages go that belong to no call.
     pub stream: Option<PeerId>,
-    /// Change notices that came while it had no stream.
+    /// Change notices and questions that came while it had no stream, or before its handshake was answered.
     pub held: Held,
     /// It has closed its input, and can answer no question.
     pub is_mute: bool,
@@ -57,6 +57,22 @@ impl Engine {
     pub(in crate::engine) fn is_away(&self, session: &Session) -> bool {
         let is_awaited = |call: &CallId| self.calls.get(*call).is_some_and(|call| self.is_connected(call.sink));
         session.stream.is_none() && !session.calls.iter().any(is_awaited)
+    }
+
+    /// Whether no handshake of this session waits for its answer, which nothing else may overtake.
+    pub(in crate::engine) fn is_greeted(&self, id: SessionId) -> bool {
+        let calls = self.sessions.get(id).into_iter().flat_map(|session| &session.calls);
+        !calls.filter_map(|call| self.calls.get(*call)).any(|call| call.is_handshake())
+    }
+
+    /// Sends what has waited for the session's stream or for its handshake.
+    pub(in crate::engine) fn release_session(&mut self, id: SessionId) {
+        if let Some(session) = self.sessions.get_mut(id)
+            && let Some(stream) = session.stream
+        {
+            let held = std::mem::take(&mut session.held);
+            self.send_held(stream, held);
+        }
     }
 
     pub(in crate::engine) fn add_session(

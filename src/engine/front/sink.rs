@@ -119,10 +119,11 @@ impl Engine {
         true
     }
 
-    /// Sends the draft on a session's own stream. False if it has none.
+    /// Sends the draft on a session's own stream. False if it has none, or its handshake is still unanswered.
     pub(in crate::engine) fn send_to_session(&mut self, id: SessionId, urgency: Urgency) -> bool {
+        let is_greeted = self.is_greeted(id);
         let Some(session) = self.sessions.get_mut(id) else { return false };
-        match session.stream {
+        match session.stream.filter(|_| is_greeted) {
             Some(stream) => return self.send_interim(Sink::Stream(stream), urgency),
             None if urgency == Urgency::Change => session.held.keep(urgency, self.draft.to_vec()),
             None => {}

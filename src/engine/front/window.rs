@@ -85,7 +85,7 @@ impl Engine {
             return self.settle_roots(id, Roots::default());
         }
         // The client's handshake is answered first.
-        if session.calls.iter().filter_map(|call| self.calls.get(*call)).any(|call| call.is_handshake()) {
+        if !self.is_greeted(id) {
             return;
         }
         self.forget_questions(|question| question.session == Some(id) && matches!(question.asker, Asker::Gateway));
