@@ -204,7 +204,7 @@ pub(crate) enum LogFormat {
 
 #[derive(Args)]
 pub(crate) struct Servers {
-    /// A config file, in any client's dialect; repeatable [default: ~/.config/mcploop/config.json] [env: MCPLOOP_CONFIG]
+    /// A config file of any client; repeatable [default: ~/.config/mcploop/config.json] [env: MCPLOOP_CONFIG]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "command")]
     pub config: Vec<PathBuf>,
     /// One server's command and arguments, in place of a config file
