@@ -145,8 +145,7 @@ fn the_first_list_waits_for_a_server_that_is_starting() {
         &[("slow", &["--tools", &one, "--start-gate", &gate.path]), ("fast", &["--tools", &one])],
         json!({}),
     );
-    let client = gateway.legacy();
-    assert_eq!(client.handshake["capabilities"]["tools"]["listChanged"], true);
+    let client = gateway.modern();
     assert_eq!(client.call_text("fast__tool", json!({})), "fast:tool");
     let (list, call) = (client.begin("tools/list", json!({})), client.begin_call("slow__tool", json!({})));
     gateway.wait_table("calls", 2);

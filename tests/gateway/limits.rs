@@ -283,6 +283,7 @@ fn list_wait_seconds() {
     let gate = sandbox.gate("start");
     let gateway = merged_in(&sandbox, &[("slow", &["--start-gate", &gate.path])], json!({ "listWaitSeconds": 0.2 }));
     let client = gateway.legacy();
+    assert_eq!(client.handshake["capabilities"]["tools"]["listChanged"], true);
     let mut stream = client.stream();
     assert_eq!(client.tool_names(), [] as [&str; 0]);
     gate.open();
@@ -303,7 +304,7 @@ fn session_idle_seconds() {
 
 #[test]
 fn session_lifetime_seconds() {
-    let gateway = with_options(json!({ "sessionLifetimeSeconds": 2 }));
+    let gateway = with_options(json!({ "sessionLifetimeSeconds": 3 }));
     let client = gateway.legacy();
     let status = || client.fetch(&client.prepare(1, "ping", json!({}))).status;
     assert_eq!(wait_for("the id to be outlived", || Some(status()).filter(|status| *status != 200)), 404);

@@ -96,20 +96,20 @@ fn five_hundred_children_leave_no_descriptor_under_a_limit_of_256() {
         "--config",
         &config,
     ]);
-    let (gateway, mut baseline) = (Gateway::start(&sandbox, &mut command), None);
+    let gateway = Gateway::start(&sandbox, &mut command);
     let mut asker = gateway.connect();
     gateway.wait_ready();
-    for number in 0..500 {
+    let baseline = footprint(&gateway, &mut asker);
+    // One process of each pair crashes, and the other is stopped.
+    let pair = || {
         let client = gateway.legacy();
-        let pid = json_text(&client.call("mock__info", json!({})))["pid"].as_u64().unwrap() as u32;
-        if number % 2 == 0 {
-            assert_failed(&client.call("mock__exit", json!({})), "mock", "server-exited");
-        }
+        assert_failed(&client.call("mock__exit", json!({})), "mock", "server-exited");
+        assert_eq!(client.call_text("mock__echo", say("restarted")), "restarted");
         client.delete();
-        process::wait_gone(pid);
-        baseline.get_or_insert_with(|| footprint(&gateway, &mut asker).1);
-    }
-    wait_until("the pipes to be closed", || Some(footprint(&gateway, &mut asker).1) <= baseline);
+    };
+    std::thread::scope(|scope| (0..10).for_each(|_| drop(scope.spawn(|| (0..25).for_each(|_| pair())))));
+    gateway.wait_table("processes", 0);
+    wait_back_at(&baseline, &gateway, &mut asker);
 }
 
 #[test]

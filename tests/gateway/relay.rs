@@ -77,7 +77,8 @@ fn large_results_in_small_writes_arrive_whole_while_others_are_served() {
                 assert_eq!(other.request("ping", json!({}))["result"], json!({}));
                 reading.is_finished()
             });
-            assert!(reading.join().unwrap().contains(&format!("\"{}\"", "x".repeat(bytes))));
+            let reply = reading.join().unwrap();
+            assert!(reply.split_once(r#""text":""#).unwrap().1.starts_with(&("x".repeat(bytes) + "\"")));
         });
     }
 }

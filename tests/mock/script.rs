@@ -23,16 +23,14 @@ pub fn run(request: &Message, steps: &Value) {
     };
     let mut progress = 0;
     for step in steps.as_array().into_iter().flatten() {
-        let times = 0..step["times"].as_u64().unwrap_or(1);
+        let times = 0..step["times"].as_u64().unwrap_or(1) as usize;
         if let Some(bytes) = step["stdout"].as_str().map(expand) {
             times.for_each(|_| wire::write(&bytes, usize::MAX));
         } else if let Some(bytes) = step["stderr"].as_str().map(expand) {
             times.for_each(|_| complain(&bytes));
         } else if let Some(message) = step["progress"].as_str() {
-            for _ in times {
-                progress += 1;
-                tools::report_progress(request, progress, message);
-            }
+            tools::report_progress(request, progress + 1..=progress + times.len(), message);
+            progress += times.len();
         } else if let Some(text) = step["reply"].as_str() {
             times.for_each(|_| request.reply_text(text));
         } else if let Some(gate) = step["gate"].as_str() {

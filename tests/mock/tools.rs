@@ -29,6 +29,7 @@ use crate::protocol::{self, is_modern};
 use crate::wire::{self, Message, lock};
 use crate::{catalog, life, script};
 use serde_json::{Value, json};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -91,9 +92,9 @@ fn run(tool: &str, arguments: &Value, request: Message) {
         }
         "progress" => {
             let count = number("count", 1);
-            (1..=count).for_each(|step| report_progress(&request, step, text("message")));
+            report_progress(&request, 1..=count, text("message"));
             request.reply_text(text("message"));
-            report_progress(&request, count + 1, text("message"));
+            report_progress(&request, count + 1..=count + 1, text("message"));
         }
         "log" => {
             let wanted = !is_modern() || !request.meta("logLevel").is_null();
@@ -160,13 +161,11 @@ fn info() -> Value {
     })
 }
 
-pub fn report_progress(request: &Message, progress: usize, message: &str) {
-    let token = request.progress_token();
-    if !token.is_null() {
-        wire::notify(
-            "notifications/progress",
-            json!({ "progressToken": token, "progress": progress, "message": message }),
-        );
+pub fn report_progress(request: &Message, steps: RangeInclusive<usize>, message: &str) {
+    let (token, message) = (request.progress_token(), json!(message).to_string());
+    for step in steps.filter(|_| !token.is_null()) {
+        let params = format!(r#"{{"progressToken":{token},"progress":{step},"message":{message}}}"#);
+        wire::send(&format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#));
     }
 }
 
