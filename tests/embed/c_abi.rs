@@ -75,35 +75,19 @@ fn the_header_is_kept_to() {
 }
 
 #[test]
-fn a_child_that_stops_reading_raises_no_sigpipe() {
+fn a_c_host_outlives_a_child_that_stops_reading() {
     let sandbox = Sandbox::new();
     let mut host = host_of_mock(&sandbox, &[], json!({"limits": {"stopTimeoutSeconds": 0.2}}));
     let client = host.modern();
-    // The write is under way when the pipe breaks.
     client.call_text("mock__deafen", json!({}));
     let stuck = client.begin_call("mock__echo", json!({"message": "x".repeat(4 << 20)}));
     client.call_text("count", json!({}));
     process::signal(sandbox.journal("mock").pid(1), Signal::KILL);
     stuck.response();
-    // The pipe is broken before the write.
     client.call_text("mock__close", json!({"stream": "stdin"}));
     client.call("mock__echo", json!({"message": "anyone?"}));
     assert_eq!(client.call_text("quit", json!({})), "bye");
     assert!(host.wait().success());
-}
-
-#[test]
-fn a_stdout_that_nobody_reads_raises_no_sigpipe() {
-    let sandbox = Sandbox::new();
-    let (reader, writer) = std::io::pipe().unwrap();
-    let mut command = sandbox.command(compile(&sandbox, EXAMPLE));
-    // With the request already there, the answer is written before the hang-up is looked at.
-    let request = request(1, "tools/call", with_modern_meta(tool("count", json!({})), &json!({})));
-    let input = std::fs::File::open(sandbox.write("input", format!("{request}\n"))).unwrap();
-    drop(reader);
-    command.arg(r#"{"stdio": true}"#).stdin(input).stdout(writer).stderr(std::process::Stdio::piped());
-    let status = Running::adopt(command.spawn().unwrap()).wait();
-    assert!(status.success(), "{status}");
 }
 
 #[cfg(target_os = "linux")]

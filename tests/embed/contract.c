@@ -1,10 +1,11 @@
-/* Checks what mcploop.h promises, in both modes. It is its own HTTP client. */
+/* Checks what mcploop.h promises, in both modes. It is its own client. */
 
 #define _POSIX_C_SOURCE 200809L
 
 #include <arpa/inet.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +20,9 @@
                  : (fprintf(stderr, "line %d: %s (%s)\n", __LINE__, #condition, mcploop_last_error()), exit(1)))
 #define FAILS(call, code, words) CHECK((call) == (code) && strstr(mcploop_last_error(), (words)))
 #define TOOL(name) "{\"tool\":{\"name\":\"" name "\"}}"
+#define REQUEST                                                                                                        \
+    "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"%s\",\"params\":{\"%s\":\"%s\",\"_meta\":{"                            \
+    "\"io.modelcontextprotocol/protocolVersion\":\"2026-07-28\",\"io.modelcontextprotocol/clientCapabilities\":{}}}}"
 
 static mcploop *server;
 static uint32_t mode;
@@ -71,11 +75,7 @@ static int begin(const char *method, const char *key, const char *name) {
     int client = socket(AF_INET, SOCK_STREAM, 0);
     CHECK(connect(client, (struct sockaddr *)&address, sizeof address) == 0);
     char body[512];
-    int length = snprintf(body, sizeof body,
-                          "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"%s\",\"params\":{\"%s\":\"%s\",\"_meta\":{"
-                          "\"io.modelcontextprotocol/protocolVersion\":\"2026-07-28\","
-                          "\"io.modelcontextprotocol/clientCapabilities\":{}}}}",
-                          method, key, name);
+    int length = snprintf(body, sizeof body, REQUEST, method, key, name);
     dprintf(client,
             "POST /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Type: application/json\r\n"
             "Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: 2026-07-28\r\n"
@@ -166,11 +166,33 @@ static void check_bad_input(void) {
     CHECK(mcploop_free(server) == 0 && released == 4);
 }
 
+static void on_hang_up(void *reader, mcploop_call *call) {
+    CHECK(close(*(int *)reader) == 0 && mcploop_call_finish(call, "{\"result\":{\"content\":[]}}") == 0);
+    kept = call;
+}
+
+/* The handler breaks the pipe that its answer goes to, so no poll can warn the loop before it writes. */
+static void check_that_a_broken_pipe_raises_no_sigpipe(void) {
+    int input[2], output[2];
+    CHECK(signal(SIGPIPE, SIG_DFL) != SIG_ERR && pipe(input) == 0 && pipe(output) == 0);
+    CHECK(dup2(input[0], STDIN_FILENO) >= 0 && dup2(output[1], STDOUT_FILENO) >= 0);
+    dprintf(input[1], REQUEST "\n", "tools/call", "name", "hang-up");
+    kept = NULL;
+    CHECK(mcploop_new("{\"stdio\":true}", &server) == 0);
+    CHECK(mcploop_add(server, TOOL("hang-up"), on_hang_up, &output[0], NULL) == 0);
+    CHECK(mcploop_start(server, MCPLOOP_THIS_THREAD, NULL, NULL) == 0);
+    while (mcploop_turn(server, 1000000, NULL) == 0) {
+    }
+    CHECK(kept && mcploop_free(server) == 0);
+}
+
 int main(void) {
+    alarm(60); /* the deadline of every wait */
     CHECK(mcploop_abi_version() == MCPLOOP_ABI_VERSION);
     for (mode = MCPLOOP_OWN_THREAD; mode <= MCPLOOP_THIS_THREAD; mode++) {
         check_bad_input();
         check_a_whole_life();
     }
+    check_that_a_broken_pipe_raises_no_sigpipe();
     return 0;
 }

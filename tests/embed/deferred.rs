@@ -95,29 +95,29 @@ fn a_sender_does_not_wait_for_a_loop_that_is_stuck() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_long_call_lets_the_loop_sleep_and_its_answer_wakes_it() {
+fn a_long_call_lets_the_loop_sleep_and_its_reply_wakes_it() {
     let server = Embedded::start(|builder| {
         builder.tool(named("thread"), |_, reply| reply.text(&rustix::thread::gettid().as_raw_pid().to_string()))
     });
-    let client = server.client(MODERN);
+    let client = server.client(LEGACY);
     let status = format!("/proc/self/task/{}/status", client.call_text("thread", json!({})));
     let wake_ups = || {
         let status = std::fs::read_to_string(&status).unwrap();
         status.lines().find(|line| line.starts_with("voluntary_ctxt_switches")).unwrap().to_owned()
     };
-    let mut call = client.begin_call("defer", json!({}));
+    let call = client.begin_call("defer", json!({}));
     let reply = server.reply();
-    // The head comes after a second of silence, which is also when the loop stops looking for the answer.
-    call.head();
-    assert_eq!(call.connection.event().unwrap().data, None);
+    // A legacy call outlives its connection, whose heartbeats would wake the loop.
+    drop(call);
     let (mut last, mut unchanged) = (wake_ups(), 0);
     wait_until("the loop to sleep", || {
         let previous = std::mem::replace(&mut last, wake_ups());
         unchanged = if previous == last { unchanged + 1 } else { 0 };
         unchanged == 20
     });
-    reply.text("awake");
-    assert!(call.connection.event().unwrap().data.is_some_and(|data| data.contains("awake")));
+    let (woken, on_woken) = channel();
+    reply.after(Duration::ZERO, move |_| woken.send(()).unwrap());
+    on_woken.recv_timeout(PATIENCE).unwrap();
 }
 
 #[test]
