@@ -128,10 +128,10 @@ fn with_a_keeper_a_detached_helper_does_not_survive_either() {
     process::wait_gone(helper);
 }
 
-fn valgrind(sandbox: &Sandbox, source: &str) -> Command {
+fn valgrind(sandbox: &Sandbox, source: &str, leak_kinds: &str) -> Command {
     let mut command = sandbox.command("valgrind");
     command.args(["--quiet", "--error-exitcode=99", "--leak-check=full", "--show-leak-kinds=all"]);
-    command.arg("--errors-for-leak-kinds=all").arg(compile(sandbox, source));
+    command.arg(format!("--errors-for-leak-kinds={leak_kinds}")).arg(compile(sandbox, source));
     command
 }
 
@@ -139,8 +139,9 @@ fn valgrind(sandbox: &Sandbox, source: &str) -> Command {
 #[ignore = "needs valgrind"]
 fn the_c_programs_are_clean_under_valgrind() {
     let sandbox = Sandbox::new();
-    visit(&sandbox, &mut valgrind(&sandbox, EXAMPLE), use_the_example);
-    let (code, _, log) = Running::spawn(&mut valgrind(&sandbox, CONTRACT)).finish();
+    visit(&sandbox, &mut valgrind(&sandbox, EXAMPLE, "all"), use_the_example);
+    // This one also uses stdio, whose buffers the standard library keeps reachable until the process ends.
+    let (code, _, log) = Running::spawn(&mut valgrind(&sandbox, CONTRACT, "definite,indirect,possible")).finish();
     assert_eq!(code, Some(0), "{log}");
 }
 
