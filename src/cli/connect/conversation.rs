@@ -5,14 +5,11 @@
 
 use crate::wire::json::Json;
 use serde_json::json;
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Starts the id of each request that is sent again on the client's behalf.
 const REPLAY_ID: &str = "\"mcploop-replay-";
 const HANDSHAKE_ID: &str = "\"mcploop-replay-initialize\"";
-/// Replaces the id of an answer to a question that no daemon is asking any more.
-const STALE_ID: &[u8] = b"\"mcploop-withdrawn\"";
 const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 
 /// What a request's success sets up, with the JSON to repeat it with.
@@ -32,9 +29,9 @@ enum Purpose {
 }
 
 /// What to do with a line from the daemon.
-pub(super) enum Verdict<'a> {
-    Deliver(Cow<'a, [u8]>),
-    /// Deliver it as it is, and tell the user too.
+pub(super) enum Verdict {
+    Deliver,
+    /// Deliver it, and tell the user too.
     Explain {
         server: String,
         message: String,
@@ -48,9 +45,8 @@ pub(super) enum Verdict<'a> {
 pub(super) struct Conversation {
     /// By id and then by age, since some clients use an id twice.
     calls: BTreeMap<Vec<u8>, Vec<Purpose>>,
-    /// The daemon's id of each open question, by the id that the client was given.
-    questions: BTreeMap<Vec<u8>, Vec<u8>>,
-    daemons_lost: u64,
+    /// The ids of open questions. Each daemon starts them at random, so a late answer fits none of the next one's.
+    questions: BTreeSet<Vec<u8>>,
     handshake: Option<Vec<u8>>,
     initialized: bool,
     log_level: Option<Vec<u8>>,
@@ -72,17 +68,6 @@ pub(super) fn request_ids(line: Json<'_>) -> impl Iterator<Item = Json<'_>> {
     messages(line).filter(|message| message.get("method").is_some()).filter_map(id_of)
 }
 
-/// `line` with other text for some of its values, which are given in order.
-fn edited<'a>(line: Json<'a>, edits: Vec<(Json<'a>, Vec<u8>)>) -> Cow<'a, [u8]> {
-    let (mut result, mut copied) = (Vec::new(), 0);
-    for (old, new) in edits.iter().filter(|(old, new)| old.0 != new) {
-        let start = old.0.as_ptr().addr() - line.0.as_ptr().addr();
-        result.extend([&line.0[copied..start], new].concat());
-        copied = start + old.0.len();
-    }
-    if copied == 0 { line.0.into() } else { [&result, &line.0[copied..]].concat().into() }
-}
-
 /// A line with an error of mcploop's own.
 pub(super) fn error_line(id: &[u8], server: &str, reason: &str, cause: &str) -> Vec<u8> {
     let data = json!({"server": server, "reason": reason});
@@ -95,16 +80,6 @@ fn request_line(id: &str, method: &str, params: &[u8]) -> Vec<u8> {
 }
 
 impl Conversation {
-    /// A client's line as the daemon must get it.
-    pub fn for_daemon<'a>(&self, line: Json<'a>) -> Cow<'a, [u8]> {
-        if self.daemons_lost == 0 {
-            return line.0.into();
-        }
-        let answers = messages(line).filter(|message| message.get("method").is_none()).filter_map(id_of);
-        let restore = |id: Json<'a>| (id, self.questions.get(id.0).map_or(STALE_ID, Vec::as_slice).to_vec());
-        edited(line, answers.map(restore).collect())
-    }
-
     /// Call once a daemon may have seen any of the line.
     pub fn handle_sent(&mut self, line: Json<'_>) {
         for message in messages(line) {
@@ -131,29 +106,26 @@ impl Conversation {
                         self.calls.remove(id.0);
                     }
                 }
-                (None, Some(id)) => drop(self.questions.remove(id.0)),
+                (None, Some(id)) => _ = self.questions.remove(id.0),
                 (_, None) => {}
             }
         }
     }
 
-    pub fn handle_received<'a>(&mut self, line: Json<'a>) -> Verdict<'a> {
-        let mut edits = Vec::new();
+    pub fn handle_received(&mut self, line: Json<'_>) -> Verdict {
         for message in messages(line) {
             let verdict = match (message.text("method").as_deref(), id_of(message)) {
                 (None, Some(id)) => self.handle_answer(message, id),
                 (Some(_), Some(id)) => {
-                    self.questions.insert(self.question_id(id), id.0.into());
-                    edits.push((id, self.question_id(id)));
+                    self.questions.insert(id.0.into());
                     None
                 }
                 (Some("notifications/cancelled"), None) => {
-                    if let Some(id) = message.at(&["params", "requestId"]) {
-                        match self.questions.remove(&self.question_id(id)) {
-                            Some(_) => edits.push((id, self.question_id(id))),
-                            None if self.listen(id).is_some() => drop(self.end_call(id)),
-                            None => {}
-                        }
+                    if let Some(id) = message.at(&["params", "requestId"])
+                        && !self.questions.remove(id.0)
+                        && self.listen(id).is_some()
+                    {
+                        self.end_call(id);
                     }
                     None
                 }
@@ -167,17 +139,7 @@ impl Conversation {
                 return verdict;
             }
         }
-        Verdict::Deliver(edited(line, edits))
-    }
-
-    /// Every daemon counts from the same number, and the client may still answer a question of the last one.
-    fn question_id(&self, id: Json<'_>) -> Vec<u8> {
-        match self.daemons_lost {
-            0 => id.0.into(),
-            lost => {
-                json!(format!("mcploop-{lost}-{}", String::from_utf8_lossy(id.0).replace('"', "_"))).to_string().into()
-            }
-        }
+        Verdict::Deliver
     }
 
     /// Whether the listen of that id has been acknowledged.
@@ -197,7 +159,7 @@ impl Conversation {
         Some(purpose)
     }
 
-    fn handle_answer(&mut self, answer: Json<'_>, id: Json<'_>) -> Option<Verdict<'static>> {
+    fn handle_answer(&mut self, answer: Json<'_>, id: Json<'_>) -> Option<Verdict> {
         let error = answer.get("error").filter(|error| !error.is_null());
         let text = |path: &[&str]| Some(error?.at(path)?.as_str()?.into_owned());
         let Some(purpose) = self.end_call(id) else {
@@ -225,9 +187,8 @@ impl Conversation {
 
     /// The lines that tell the client what was lost with the daemon.
     pub fn handle_daemon_lost(&mut self, server: &str, cause: &str) -> Vec<u8> {
-        self.daemons_lost += 1;
         let mut lines = Vec::new();
-        for id in std::mem::take(&mut self.questions).keys() {
+        for id in &std::mem::take(&mut self.questions) {
             let start = br#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"#;
             lines.extend([&start[..], id, b"}}\n"].concat());
         }

@@ -197,11 +197,10 @@ impl Pump<'_> {
         while let Some(line) = link.reader.next(&mut input, 2 * self.limits.message_bytes, &mut self.pool) {
             self.had_long_line |= is_long(&line);
             let Some(json) = json_of(&line) else { continue };
-            let delivered = match self.conversation.handle_received(json) {
-                Verdict::Deliver(bytes) => bytes,
+            match self.conversation.handle_received(json) {
+                Verdict::Deliver => {}
                 Verdict::Explain { server, message } => {
                     explain(&message, &self.daemon.stderr_of(&server).unwrap_or_default());
-                    json.0.into()
                 }
                 Verdict::Hide => continue,
                 Verdict::HandshakeFailed(cause) => {
@@ -209,8 +208,8 @@ impl Pump<'_> {
                     self.refuse_unsent(&cause);
                     return self.lose_link(&cause);
                 }
-            };
-            self.output.push(&delivered);
+            }
+            self.output.push(json.0);
             self.output.push(b"\n");
         }
     }
@@ -237,10 +236,9 @@ impl Pump<'_> {
                 }
                 return;
             };
-            let bytes = match (line, json_of(line)) {
-                (_, Some(json)) => self.conversation.for_daemon(json),
-                (Line::Json(message) | Line::Invalid(message, _), None) => message.bytes().into(),
-                (Line::TooLong(salvage), None) => {
+            let bytes = match line {
+                Line::Json(message) | Line::Invalid(message, _) => message.bytes(),
+                Line::TooLong(salvage) => {
                     let id = salvage.id().filter(|_| salvage.has_method).map_or(&b"null"[..], |id| id.0);
                     let cause = format!("the message is larger than {} bytes", self.limits.message_bytes);
                     self.output.push(&error_line(id, self.server, "too-large", &cause));
@@ -248,7 +246,7 @@ impl Pump<'_> {
                     continue;
                 }
             };
-            match link.stream.write_vectored(&[IoSlice::new(&bytes), IoSlice::new(b"\n")]) {
+            match link.stream.write_vectored(&[IoSlice::new(bytes), IoSlice::new(b"\n")]) {
                 Ok(count) if count <= bytes.len() => {
                     link.writing.push(&bytes[count..]);
                     link.writing.push(b"\n");
@@ -257,7 +255,9 @@ impl Pump<'_> {
                 Err(error) => return link.writable = is_transient(&error),
             }
             link.on_trial = false;
-            json_of(line).inspect(|json| self.conversation.handle_sent(*json));
+            if let Some(json) = json_of(line) {
+                self.conversation.handle_sent(json);
+            }
             self.unsent.pop_front();
         }
     }

@@ -3,7 +3,7 @@
 //! Each line of the input begins with `c` for the client, `d` for the daemon, or anything else for the daemon's death.
 
 use crate::cli::connect::attach::decode_attach;
-use crate::cli::connect::conversation::{Conversation, Verdict};
+use crate::cli::connect::conversation::Conversation;
 use crate::cli::connect::name;
 use crate::wire::json::Json;
 use serde_json::value::RawValue;
@@ -18,7 +18,7 @@ d[{"id":1,"result":{}},{"id":1,"method":"roots/list"}]
 x
 d{"id":"q","method":"roots/list"}
 d{"method":"notifications/cancelled","params":{"requestId":"q"}}
-c[{"id":1,"result":{}},{"id":"mcploop-1-_q_","result":{}}]"#,
+c[{"id":1,"result":{}},{"id":"q","result":{}}]"#,
 ];
 
 pub fn check(input: &[u8]) {
@@ -29,18 +29,12 @@ pub fn check(input: &[u8]) {
     let mut conversation = Conversation::default();
     for step in text.lines() {
         let line = step.get(1..).and_then(|line| serde_json::from_str::<&RawValue>(line).ok());
-        let written = match (step.as_bytes().first(), line.map(|line| Json(line.get().as_bytes()))) {
-            (Some(b'c'), Some(line)) => {
-                let written = conversation.for_daemon(line).into_owned();
-                conversation.handle_sent(line);
-                written
-            }
-            (Some(b'd'), Some(line)) => match conversation.handle_received(line) {
-                Verdict::Deliver(written) => written.into_owned(),
-                Verdict::Explain { .. } | Verdict::Hide | Verdict::HandshakeFailed(_) => continue,
-            },
-            _ => [conversation.handle_daemon_lost("n", "gone"), conversation.replay()].concat(),
-        };
+        let mut written = Vec::new();
+        match (step.as_bytes().first(), line.map(|line| Json(line.get().as_bytes()))) {
+            (Some(b'c'), Some(line)) => conversation.handle_sent(line),
+            (Some(b'd'), Some(line)) => _ = conversation.handle_received(line),
+            _ => written = [conversation.handle_daemon_lost("n", "gone"), conversation.replay()].concat(),
+        }
         for line in str::from_utf8(&written).unwrap().lines() {
             assert!(serde_json::from_str::<&RawValue>(line).is_ok(), "wrote {line}");
         }

@@ -4,18 +4,14 @@ mod window;
 use super::*;
 use serde_json::Value;
 
-fn send(conversation: &mut Conversation, message: Value) -> Value {
-    let line = message.to_string();
-    let sent = serde_json::from_slice(&conversation.for_daemon(Json(line.as_bytes()))).unwrap();
-    conversation.handle_sent(Json(line.as_bytes()));
-    sent
+fn send(conversation: &mut Conversation, message: Value) {
+    conversation.handle_sent(Json(message.to_string().as_bytes()));
 }
 
 /// What the client gets of it.
 fn receive(conversation: &mut Conversation, message: Value) -> Option<Value> {
     match conversation.handle_received(Json(message.to_string().as_bytes())) {
-        Verdict::Deliver(line) => Some(serde_json::from_slice(&line).unwrap()),
-        Verdict::Explain { .. } => Some(message),
+        Verdict::Deliver | Verdict::Explain { .. } => Some(message),
         Verdict::Hide | Verdict::HandshakeFailed(_) => None,
     }
 }
@@ -79,20 +75,15 @@ fn only_what_succeeded_is_replayed_and_its_answers_are_hidden() {
 }
 
 #[test]
-fn a_late_answer_does_not_reach_the_next_daemons_question() {
+fn only_open_questions_are_withdrawn() {
     let conversation = &mut Conversation::default();
-    let question = json!({"id": 1, "method": "elicitation/create"});
-    assert_eq!(receive(conversation, question.clone()), Some(question.clone()));
-    assert_eq!(lose(conversation)[0]["params"]["requestId"], 1);
-
-    let second = receive(conversation, question.clone()).unwrap()["id"].clone();
-    assert_ne!(second, 1);
-    assert_ne!(send(conversation, json!({"id": 1, "result": {}}))["id"], 1);
-    assert_eq!(send(conversation, json!({"id": second, "result": {}}))["id"], 1);
-
-    receive(conversation, question);
-    let cancel = receive(conversation, json!({"method": "notifications/cancelled", "params": {"requestId": 1}}));
-    assert_eq!(cancel.unwrap()["params"]["requestId"], second);
+    for id in 1..=3 {
+        receive(conversation, json!({"id": id, "method": "elicitation/create"}));
+    }
+    send(conversation, json!({"id": 1, "result": {}}));
+    receive(conversation, json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
+    let withdrawal = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 3}});
+    assert_eq!(lose(conversation), [withdrawal]);
 }
 
 #[test]
