@@ -25,7 +25,7 @@ fn it_finds_the_clients_files_and_writes_only_when_told() {
     let (code, stdout, _) = sandbox.run(&["adopt"]);
     assert_eq!(code, Some(0));
     assert!(paths.iter().all(|path| stdout.contains(path) && read(path) == FILE), "{stdout}");
-    assert_eq!(stdout.lines().filter(|line| line.starts_with('+') && line.contains("\"connect\"")).count(), 3);
+    assert_eq!(stdout.lines().filter(|line| line.starts_with('+') && line.ends_with("connect -- notes")).count(), 3);
     assert!(!stdout.contains("hunter2") && backups(&sandbox).is_empty(), "{stdout}");
 
     assert_eq!(sandbox.run(&["adopt", "--write"]).0, Some(0));
@@ -92,4 +92,14 @@ fn an_adopted_entry_runs_without_a_path_and_still_loads_as_a_config() {
     let mut gateway = StdioClient::legacy(&mut sandbox.mcploop(&["stdio", "--config", &path]));
     let pid = parse(&gateway.call_text("mock__info", json!({})))["pid"].as_u64().unwrap() as u32;
     assert!(process::descendants(gateway.pid()).contains(&pid));
+}
+
+#[test]
+fn the_diff_shows_nothing_but_the_commands() {
+    let sandbox = Sandbox::new();
+    let servers = json!({"db": {"command": "db", "args": ["hunter2", "x"]}, "web": {"url": "http://hunter2"}});
+    let path = sandbox.write("mcp.json", json!({"apiKey": "hunter2", "mcpServers": servers}).to_string());
+    let (_, stdout, _) = sandbox.run(&["adopt", "--command", "mcploop", &path]);
+    assert!(stdout.contains("server \"db\"\n- db [2 arguments]\n+ mcploop connect -- db [2 arguments]\n"), "{stdout}");
+    assert!(!stdout.contains("hunter2"), "{stdout}");
 }

@@ -143,3 +143,14 @@ fn the_daemon_is_not_ended_with_a_gateway_under_which_it_started() {
     assert!(gateway.stop().success());
     assert_eq!((daemon_pid(&mut other), server_pid(&mut other)), (daemon, pid));
 }
+
+#[test]
+fn a_folder_that_was_deleted_and_made_again_is_another_folder() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.path("home");
+    let open = || StdioClient::legacy(connect(&sandbox, &[], &[]).current_dir(&folder));
+    let before = server_pid(&mut open());
+    std::fs::remove_dir(&folder).unwrap();
+    std::fs::create_dir(&folder).unwrap();
+    assert_ne!(server_pid(&mut open()), before);
+}

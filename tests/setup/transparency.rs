@@ -115,3 +115,16 @@ fn an_early_exit_is_explained_with_the_servers_stderr() {
     window.log.wait_for("status 3");
     window.log.wait_for("the key is missing");
 }
+
+#[test]
+fn a_signal_is_an_orderly_end_that_cancels_the_windows_call() {
+    let sandbox = Sandbox::new();
+    for (index, signal) in [Signal::TERM, Signal::INT, Signal::HUP].into_iter().enumerate() {
+        let mut window = window(&sandbox);
+        window.begin_call("hang", json!({}));
+        sandbox.journal("mock").wait_received("tools/call", index + 1);
+        window.signal(signal);
+        assert_eq!(window.wait().code(), Some(0));
+        sandbox.journal("mock").wait_received("notifications/cancelled", index + 1);
+    }
+}

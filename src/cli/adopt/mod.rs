@@ -67,39 +67,20 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
 fn adopt_file(path: &Path, goal: &Goal, write: bool) -> Result<usize, Failure> {
     let source = Source::read(path).map_err(Failure::usage)?;
     let plan = Plan::new(&source, goal).map_err(Failure::usage)?;
-    let names = if plan.changed.is_empty() { "nothing to change".into() } else { plan.changed.join(", ") };
-    let heading = format!("{}: {}", shown(path), style::printable(&names));
-    style::print(&format!("{}\n", Style::stdout().paint(Color::Bold, heading)));
-    for note in &plan.notes {
-        style::print(&format!("{}\n", Style::stdout().paint(Color::Yellow, note)));
+    let print = |color, line: &str| style::print(&(Style::stdout().paint(color, line) + "\n"));
+    if plan.changes.is_empty() {
+        print(Color::Dim, &format!("{}: nothing to change", shown(path)));
     }
-    style::print(&diff(&plan.masked_before, &plan.masked_after));
-    if write && !plan.changed.is_empty() {
+    for change in &plan.changes {
+        print(Color::Bold, &change.heading);
+        print(Color::Red, &format!("- {}", change.before));
+        print(Color::Green, &format!("+ {}", change.after));
+    }
+    plan.notes.iter().for_each(|note| print(Color::Yellow, note));
+    if write && !plan.changes.is_empty() {
         let backup = save::replace(path, &source.encoding.encode(&source.text), &source.encoding.encode(&plan.text))
             .map_err(|error| Failure::runtime(format!("{} is unchanged: {error}", shown(path))))?;
         style::print(&format!("Backup: {}\n", shown(&backup)));
     }
-    Ok(plan.changed.len())
-}
-
-/// Without context, since the lines around an entry hold other secrets.
-fn diff(before: &str, after: &str) -> String {
-    use similar::algorithms::{Capture, Replace, myers};
-    let (old, new): (Vec<_>, Vec<_>) = (before.lines().collect(), after.lines().collect());
-    // `TextDiff` would link every algorithm, half a megabyte that counts towards each instance's resident size.
-    let mut hunks = Replace::new(Capture::new());
-    let Ok(()) = myers::diff_deadline_raw(&mut hunks, &old, 0..old.len(), &new, 0..new.len(), None);
-    let paint = |color, line: String| Style::stdout().paint(color, style::printable_lines(&line)) + "\n";
-    let span = |lines: &std::ops::Range<usize>| match lines.len() {
-        0 => format!("{},0", lines.start),
-        1 => format!("{}", lines.start + 1),
-        count => format!("{},{count}", lines.start + 1),
-    };
-    let mut text = String::new();
-    for hunk in hunks.into_inner().ops().iter().filter(|hunk| hunk.tag() != similar::DiffTag::Equal) {
-        text += &paint(Color::Dim, format!("@@ -{} +{} @@", span(&hunk.old_range()), span(&hunk.new_range())));
-        text.extend(old[hunk.old_range()].iter().map(|line| paint(Color::Red, format!("-{line}"))));
-        text.extend(new[hunk.new_range()].iter().map(|line| paint(Color::Green, format!("+{line}"))));
-    }
-    text
+    Ok(plan.changes.len())
 }

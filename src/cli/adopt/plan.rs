@@ -1,10 +1,11 @@
 //! Decides which entries of a file change, and checks the result before anything is written.
 
 use super::edit::{self, Edit};
-use crate::cli::config::command::{CommandLine, is_command_line, remote_address};
+use crate::cli::config::command::{CommandLine, is_command_line, prefix_length, remote_address};
 use crate::cli::config::dialect::server_maps;
 use crate::cli::config::source::{Source, shown};
 use crate::cli::config::tree::{Member, Node};
+use crate::cli::style;
 use std::path::Path;
 
 pub(super) enum Goal {
@@ -16,23 +17,30 @@ pub(super) enum Goal {
 pub(super) struct Plan {
     /// The whole file as it is to be.
     pub text: String,
-    /// The names of the entries that differ in it.
-    pub changed: Vec<String>,
+    pub changes: Vec<Change>,
     /// Why other local entries are left alone.
     pub notes: Vec<String>,
-    /// The file before and after, without the values of variables and headers.
-    pub masked_before: String,
-    pub masked_after: String,
+}
+
+/// One entry's command line before and after. Its arguments are only counted, since they may be secret.
+pub(super) struct Change {
+    /// Its place and name.
+    pub heading: String,
+    pub before: String,
+    pub after: String,
 }
 
 impl Plan {
     pub fn new(source: &Source, goal: &Goal) -> Result<Plan, String> {
-        let (mut edits, mut changed, mut notes, mut expected) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut edits, mut changes, mut notes, mut expected) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for entry in entries(source) {
             let mut words = words_of(&entry.node);
+            let before = outline(&words);
             match edits_for(source, &entry.node, goal, &mut words) {
+                Ok(more) if more.is_empty() => {}
                 Ok(more) => {
-                    changed.extend((!more.is_empty()).then(|| entry.key.clone()));
+                    let heading = source.describe(None, &entry.node.mistake(format!("server {:?}", entry.key)));
+                    changes.push(Change { heading, before, after: outline(&words) });
                     edits.extend(more);
                 }
                 Err(cause) => {
@@ -43,11 +51,11 @@ impl Plan {
         }
 
         let text = edit::apply(&source.text, edits);
-        let is_as_expected = |after: &Source| entries(after).map(|entry| words_of(&entry.node)).eq(expected);
-        let Some(after) = Source::parse(&source.path, text.as_bytes()).ok().filter(is_as_expected) else {
+        let is_as_expected = |after: Source| entries(&after).map(|entry| words_of(&entry.node)).eq(expected);
+        if !Source::parse(&source.path, text.as_bytes()).is_ok_and(is_as_expected) {
             return Err(format!("{}: its layout cannot be edited safely; change it by hand", shown(&source.path)));
-        };
-        Ok(Plan { text, changed, notes, masked_before: masked(source), masked_after: masked(&after) })
+        }
+        Ok(Plan { text, changes, notes })
     }
 }
 
@@ -92,10 +100,12 @@ fn is_missing(program: &str) -> bool {
     program.starts_with('/') && !program.contains('$') && !Path::new(program).exists()
 }
 
-fn masked(source: &Source) -> String {
-    let holders = entries(source).flat_map(|entry| [Some(&entry.node), entry.node.get("command")]).flatten();
-    let is_secret = |member: &&Member| ["env", "environment", "headers", "http_headers"].contains(&member.key.as_str());
-    let values = holders.flat_map(Node::members).filter(is_secret).flat_map(|member| member.node.members());
-    let values = values.filter(|value| value.node.as_word().is_some());
-    edit::apply(&source.text, values.map(|value| Edit::new(value.node.span.clone(), "\"…\"")).collect())
+/// The prefix if there is one, the program, and the number of arguments.
+fn outline(words: &[String]) -> String {
+    let length = prefix_length(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    let Some((program, args)) = words[length..].split_first() else { return String::new() };
+    let program = program.split(' ').next().filter(|_| is_command_line(program.as_ref())).unwrap_or(program);
+    let prefix: String = words[..length].iter().flat_map(|word| [word, " "]).collect();
+    let args = if args.is_empty() { String::new() } else { format!(" [{}]", style::count(args.len(), "argument")) };
+    style::printable(&format!("{prefix}{program}{args}"))
 }

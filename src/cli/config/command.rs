@@ -36,14 +36,18 @@ impl<'a> CommandLine<'a> {
         }
     }
 
-    /// How many of the first words are `mcploop connect [FLAG]... --`.
     pub fn prefix_length(&self) -> usize {
-        let word = |index: usize| self.words.get(index).and_then(|word| word.as_word());
-        if !word(0).is_some_and(|program| is_mcploop(program.as_ref())) || word(1) != Some("connect") {
-            return 0;
+        prefix_length(&self.words.iter().filter_map(|word| word.as_word()).collect::<Vec<_>>())
+    }
+}
+
+/// How many of the first words are `mcploop connect [FLAG]... --`, with a command after them.
+pub(crate) fn prefix_length(words: &[&str]) -> usize {
+    match words {
+        [program, "connect", between @ .., _] if is_mcploop(program.as_ref()) => {
+            between.iter().position(|word| *word == "--").map_or(0, |flags| flags + 3)
         }
-        let separator = (2..self.words.len() - 1).find(|index| word(*index) == Some("--"));
-        separator.map_or(0, |index| index + 1)
+        _ => 0,
     }
 }
 

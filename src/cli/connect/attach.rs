@@ -14,6 +14,8 @@ pub(super) struct Request {
     /// The program, then its arguments. Never empty.
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
+    /// Device and inode, which tell a folder from a deleted one of the same path.
+    pub cwd_id: [u64; 2],
     pub env: Vec<(OsString, OsString)>,
     /// Patterns for variables that may differ, beyond the built-in ones.
     pub ignore_env: Vec<String>,
@@ -52,6 +54,7 @@ impl Request {
             "name": self.name,
             "argv": self.command.iter().map(|word| encode_word(word)).collect::<Value>(),
             "cwd": encode_word(self.cwd.as_ref()),
+            "cwdId": self.cwd_id,
             "env": self.env.iter().map(|(name, value)| json!([encode_word(name), encode_word(value)])).collect::<Value>(),
             "ignoreEnv": self.ignore_env,
             "isolated": self.isolated,
@@ -68,6 +71,7 @@ impl Request {
             name: name::parse(request["name"].as_str()?).ok()?,
             command: list("argv")?.map(decode_word).collect::<Option<_>>()?,
             cwd: decode_word(&request["cwd"])?.into(),
+            cwd_id: [request["cwdId"][0].as_u64()?, request["cwdId"][1].as_u64()?],
             env: list("env")?.map(variable).collect::<Option<_>>()?,
             ignore_env: list("ignoreEnv")?.map(|name| name.as_str().map(String::from)).collect::<Option<_>>()?,
             isolated: request["isolated"].as_bool()?,
@@ -100,6 +104,7 @@ pub(super) mod tests {
             name: "notes".into(),
             command: vec!["notes".into(), "a b".into()],
             cwd: "/work".into(),
+            cwd_id: [1, 2],
             env: vec![("KEY".into(), "one".into()), ("LANG".into(), "C".into())],
             ignore_env: Vec::new(),
             isolated: false,

@@ -43,6 +43,7 @@ pub(super) fn digest(request: &Request) -> [u8; 32] {
     add_list(&mut hash, env.iter().flat_map(|(name, value)| [name.as_ref(), value.as_ref()]));
     // A window that lacks a variable must not get the process of one that has it and ignores it.
     add_list(&mut hash, request.ignore_env.iter().map(AsRef::as_ref));
+    request.cwd_id.iter().for_each(|number| hash.update(number.to_le_bytes()));
     hash.update([u8::from(request.serial)]);
     hash.finalize()
 }

@@ -10,8 +10,11 @@ mod pump;
 pub(crate) use attach::decode_attach;
 
 use super::failure::Failure;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -33,12 +36,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
-    let cwd = std::env::current_dir()
+    exit_on_signals().map_err(|error| Failure::runtime(format!("cannot handle signals: {error}")))?;
+    let (cwd, folder) = std::env::current_dir()
+        .and_then(|cwd| Ok((cwd, std::fs::metadata(".")?)))
         .map_err(|error| Failure::runtime(format!("cannot tell the working directory: {error}")))?;
     let request = attach::Request {
         name: args.name.unwrap_or_else(|| name::guess(&args.command)),
         command: args.command,
         cwd,
+        cwd_id: [folder.dev(), folder.ino()],
         env: std::env::vars_os().filter(|(name, _)| name != "MCPLOOP_TOKEN").collect(),
         ignore_env: args.ignore_env,
         isolated: args.isolated,
@@ -49,4 +55,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode, Failure> {
     let daemon = daemon::Daemon::new(request.encode());
     pump::run(&daemon, &request.name).map_err(Failure::runtime)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A window has nothing to tear down: the daemon sees it go, and cancels its calls.
+fn exit_on_signals() -> std::io::Result<()> {
+    let exit = |signal| signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into())).map(drop);
+    [SIGTERM, SIGINT, SIGHUP].into_iter().try_for_each(exit)
 }

@@ -9,7 +9,8 @@ use crate::wire::json::Json;
 use serde_json::value::RawValue;
 
 pub const SAMPLES: &[&str] = &[
-    r#"{"name":"n","argv":["a",[255]],"cwd":"/","env":[["K","v"]],"ignoreEnv":["K*"],"isolated":false,"serial":true}"#,
+    r#"{"name":"n","argv":["a",[255]],"cwd":"/","cwdId":[1,2],"env":[["K","v"]],
+"ignoreEnv":["K*"],"isolated":false,"serial":true}"#,
     "npx -y @scope/notes@1/dist/index.js",
     r#"c{"id":0,"method":"initialize","params":{}}
 d{"id":0,"result":{}}
