@@ -5,7 +5,7 @@ use super::token::Source;
 use super::{Driver, Host, Task, register};
 use crate::base::outbuf::OutBuf;
 use crate::engine::PeerId;
-use crate::engine::seam::AfterFlush;
+use crate::engine::seam::{AfterFlush, StopReason};
 use crate::sys;
 use mio::Interest;
 use mio::unix::SourceFd;
@@ -152,6 +152,12 @@ impl Driver {
                 endpoint.writable = false;
                 return Written::Blocked;
             }
+            // A full disk is no client that has left: answers are lost, and the exit status must say so.
+            Err(error) if matches!(endpoint.io, Io::Stdio(_)) && is_storage_failure(&error) => {
+                log::error!("cannot write to stdout: {error}");
+                self.engine.stop(StopReason::FatalError, None);
+                return Written::Failed;
+            }
             Ok(0) | Err(_) => return Written::Failed,
         };
         self.engine.handle_written(peer, count);
@@ -207,6 +213,10 @@ impl Driver {
             self.endpoints.grown += 1;
         }
     }
+}
+
+fn is_storage_failure(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }
 
 /// The start of `output`, and its length.

@@ -29,7 +29,7 @@ pub(super) struct Stop {
 }
 
 impl Engine {
-    /// Begins the stop; the first reason stands. With `drain`, calls in flight get that long to finish. A later call
+    /// Begins the stop; the first reason stands, unless `FatalError` follows. With `drain`, calls in flight get that long to finish. A later call
     /// without `drain` ends a drain. `StdinEof` and `StdoutClosed` are raised by the engine itself.
     pub fn stop(&mut self, reason: StopReason, drain: Option<Duration>) {
         if self.stop.is_none() {
@@ -38,6 +38,10 @@ impl Engine {
             self.stop = Some(Stop { phase: Phase::Draining, hurried: false, drain_timer: None, report });
             self.stats.failed_before_stop = self.stats.totals.calls_failed;
             self.halt_supervision();
+        }
+        // A drain that ends in a failure was no orderly stop.
+        if let Some(stop) = self.stop.as_mut().filter(|_| reason == StopReason::FatalError) {
+            stop.report.reason = reason;
         }
         let (Some(drain), Some(stop)) = (drain, &mut self.stop) else { return self.close() };
         if stop.phase == Phase::Draining {

@@ -142,3 +142,14 @@ fn the_hosts_death_is_noticed_through_a_wrapper_that_lives_on() {
         assert_stopped(&sandbox, &mut wrapper, if keeps_stdin { "stdout-closed" } else { "std" });
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn answers_lost_to_a_full_disk_are_a_failure() {
+    let sandbox = Sandbox::new();
+    let input = sandbox.write("in", requests("git__hang", json!({})));
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let (status, _, log) = start(stdio_command(&sandbox, NEVER, &[]), File::open(input).unwrap(), full).finish();
+    assert_eq!(status, Some(1));
+    assert!(log.contains("cannot write to stdout") && log.contains("reason=fatal-error"), "{log}");
+}

@@ -188,6 +188,30 @@ fn each_limit_on_calls_refuses_by_its_name_and_lets_go_again() {
 }
 
 #[test]
+fn the_limit_on_all_input_is_exact_and_spares_small_requests() {
+    let mut world = World::with_one(Habits::default());
+    let client = Client::on_lines(&mut world, ClientKind::Control, false).greeted(&mut world);
+    world.set_limit("maxTotalInputBytes", 20_000.0);
+    let mut outcome_at = |bytes: usize| {
+        let message =
+            json!({"jsonrpc": "2.0", "id": bytes, "method": "tools/call", "params": tool_call("s__echo", "")});
+        let sent = client.request(
+            &mut world,
+            bytes,
+            "tools/call",
+            tool_call("s__echo", &"x".repeat(bytes - message.to_string().len())),
+        );
+        world.settle();
+        let outcome = world.outcome(&sent);
+        if outcome == "busy" {
+            world.set_limit("maxTotalInputBytes", 1.0);
+        }
+        outcome
+    };
+    assert_eq!([20_000, 20_001, 16_383, 16_384].map(&mut outcome_at), ["ok", "busy", "ok", "busy"]);
+}
+
+#[test]
 fn a_client_on_lines_is_made_to_wait_instead_of_being_refused() {
     let mut world = World::with_one(Habits::default());
     world.set_limit("maxCallsPerClient", 2.0);

@@ -76,6 +76,17 @@ fn stopping_again_changes_nothing_and_hurrying_skips_to_sigkill() {
 }
 
 #[test]
+fn a_drain_that_ends_in_a_failure_is_reported_as_that() {
+    let mut world = World::with_one(Habits::default());
+    Client::modern("a").call(&mut world, "s__hold", "t");
+    stop(&mut world, Some(60.0));
+    world.engine.stop(StopReason::FatalError, None);
+    world.settle();
+    assert_eq!(world.engine.stop_report().unwrap().reason, StopReason::FatalError);
+    world.assert_nothing_left();
+}
+
+#[test]
 fn hurrying_a_drain_closes_before_it_kills() {
     let mut world = World::with_one(Habits::stubborn());
     let call = Client::modern("a").call(&mut world, "s__hold", "t");

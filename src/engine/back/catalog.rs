@@ -140,7 +140,8 @@ fn schema_flaw(schema: Option<Json<'_>>) -> Option<&'static str> {
 #[derive(Default)]
 pub(crate) struct Listing {
     entries: Vec<Entry>,
-    filtered_out: usize,
+    /// The names of the tools that the filters hide.
+    filtered_out: Vec<Arc<str>>,
     by_name: HashMap<Box<[u8]>, usize>,
     by_merged_name: HashMap<Box<[u8]>, usize>,
     /// The result's other members, as an object.
@@ -154,7 +155,7 @@ impl Listing {
     pub fn extend<'a>(&mut self, kind: ListKind, server: &Server, entries: impl Iterator<Item = Json<'a>>) {
         for entry in entries.filter_map(|json| Entry::new(kind, server, json)) {
             if entry.is_tool && !server.filter.allows(&entry.name) {
-                self.filtered_out += 1;
+                self.filtered_out.push(entry.name);
             } else if self.find(entry.name.as_bytes(), false).is_none()
                 && self.find(entry.merged_name.as_bytes(), true).is_none()
             {
@@ -177,9 +178,13 @@ impl Listing {
         Json(&self.extras)
     }
 
-    /// How many entries the server has given, repeats aside.
+    /// How many entries the server has given.
     pub fn offered(&self) -> usize {
-        self.entries.len() + self.filtered_out
+        self.entries.len() + self.filtered_out.len()
+    }
+
+    pub fn offered_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.entries.iter().map(|entry| &entry.name).chain(&self.filtered_out).map(|name| &**name)
     }
 
     pub fn entries(&self) -> &[Entry] {

@@ -253,6 +253,14 @@ impl Engine {
                 log::warn!("server {name}: tool {} is held back from /mcp: {flaw}", quoted(&*entry.name));
             }
         }
+        if kind == ListKind::Tools && is_first {
+            for pattern in server.filter.idle_patterns(instance.catalog.list(kind).offered_names()) {
+                log::warn!(
+                    "server {name}: the tool filter {} matches none of its own names for its tools",
+                    quoted(pattern)
+                );
+            }
+        }
         if instance.catalog.freshness.iter().any(|freshness| freshness.read.is_none()) {
             return;
         }

@@ -76,6 +76,12 @@ impl ToolFilter {
         ToolFilter { include: spec.include_tools.as_ref().map(compile), exclude: compile(&spec.exclude_tools) }
     }
 
+    /// The patterns that match none of `tools`, and so are likely mistakes.
+    pub fn idle_patterns<'a>(&self, tools: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
+        let patterns = self.include.iter().flatten().chain(&self.exclude);
+        patterns.filter(|pattern| !tools.clone().any(|tool| pattern.matches(tool))).map(WildMatch::pattern).collect()
+    }
+
     pub fn allows(&self, tool: &str) -> bool {
         let any = |patterns: &Vec<WildMatch>| patterns.iter().any(|pattern| pattern.matches(tool));
         self.include.as_ref().is_none_or(any) && !any(&self.exclude)
@@ -91,6 +97,13 @@ mod tests {
     fn a_name_that_fits_is_left_as_it_is() {
         assert_eq!(merged_name("git", "git_status"), "git__git_status");
         assert_eq!(merged_name("a-server-with-a-rather-long-name", "ls"), "a-server-with-a-rather-long-name__ls");
+    }
+
+    #[test]
+    fn a_pattern_that_matches_no_tool_is_found() {
+        let (include_tools, exclude_tools) = (Some(vec!["git_*".into(), "ecko".into()]), vec!["git__git_reset".into()]);
+        let filter = ToolFilter::of(&ServerSpec { include_tools, exclude_tools, ..ServerSpec::new("git", "git") });
+        assert_eq!(filter.idle_patterns(["git_reset", "echo"].into_iter()), ["ecko", "git__git_reset"]);
     }
 
     #[test]
