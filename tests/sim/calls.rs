@@ -111,6 +111,17 @@ fn a_parked_call_yields_only_to_a_client_that_it_cannot_be_told_from() {
 }
 
 #[test]
+fn under_serial_a_parked_call_keeps_its_turn_until_it_ends_or_expires() {
+    let mut world = World::with(&[(ServerSpec { sharing: Sharing::Serial, ..spec("s") }, Habits::default())]);
+    parked(&mut world, &Client::modern("a"), "abandoned");
+    let next = Client::modern("b").call(&mut world, "s__echo", "next");
+    world.advance(secs(599.0));
+    assert_eq!(world.outcome(&next), "pending");
+    world.advance(secs(3.0));
+    assert_eq!(world.outcome(&next), "ok");
+}
+
+#[test]
 fn a_call_just_cancelled_still_counts_as_an_owner() {
     for (sharing, outcome) in [(Sharing::Shared, "ok"), (Sharing::Serial, "pending")] {
         let mut world = World::with(&[(ServerSpec { sharing, ..spec("s") }, Habits::default())]);

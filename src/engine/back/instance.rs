@@ -11,7 +11,7 @@ use crate::engine::era::Profile;
 use crate::engine::fault::Fault;
 use crate::engine::front::window::{Roots, Window};
 use crate::engine::timer::Timer;
-use crate::engine::{CallId, Engine, InstanceId, LinkId, ServerId, SessionId};
+use crate::engine::{Engine, InstanceId, LinkId, ServerId, SessionId};
 use crate::wire::draft::Draft;
 use crate::wire::json::Json;
 use std::collections::BTreeMap;
@@ -57,8 +57,6 @@ pub(crate) struct Instance {
     pub(super) refetch_timer: Option<TimerKey>,
 
     pub queue: FairQueue,
-    /// Parked calls whose answers wait for their turn.
-    pub held_answers: Vec<CallId>,
     pub subscribers: BTreeMap<String, Vec<Subscriber>>,
     pub last_used: Instant,
     pub(super) unused_timer: Option<TimerKey>,
@@ -157,7 +155,6 @@ impl Engine {
             was_missed: false,
             refetch_timer: None,
             queue: FairQueue::default(),
-            held_answers: Vec::new(),
             subscribers: BTreeMap::new(),
             last_used: self.now,
             unused_timer: None,

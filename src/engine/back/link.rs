@@ -219,7 +219,7 @@ impl Engine {
         self.watch_doubt(id);
         let Some(link) = self.links.get(id) else { return };
         let (instance, is_done) = (link.instance, link.phase == Phase::Retiring && link.calls.is_empty());
-        if self.instances.get(instance).is_some_and(|it| !it.queue.is_empty() || !it.held_answers.is_empty()) {
+        if self.instances.get(instance).is_some_and(|it| !it.queue.is_empty()) {
             self.schedule(Chore::Pump(instance));
         }
         if is_done {

@@ -43,7 +43,6 @@ impl Engine {
     }
 
     pub(in crate::engine) fn pump(&mut self, id: InstanceId) {
-        self.deliver_held_answers(id);
         while let Some(call) = self.instances.get(id).and_then(|instance| instance.queue.peek())
             && let Some((link, era)) = self.room_for(id, call)
         {
@@ -60,18 +59,16 @@ impl Engine {
         let link = self.links.get(id)?;
         let has_room = link.calls.len() < link.spec.max_concurrent_calls
             && !link.may_be_deaf()
-            && self.peers.get(link.stdin)?.out.len() < STDIN_WINDOW_BYTES
-            && instance.held_answers.is_empty();
+            && self.peers.get(link.stdin)?.out.len() < STDIN_WINDOW_BYTES;
         (has_room && self.has_turn(id, call)).then_some((id, era))
     }
 
-    /// Under `serial`, whether nobody else's call is running on the link.
-    pub(super) fn has_turn(&self, link: LinkId, id: CallId) -> bool {
+    /// Under `serial`, whether nobody else's call is running on the link, parked or just cancelled ones included.
+    fn has_turn(&self, link: LinkId, id: CallId) -> bool {
         let Some(link) = self.links.get(link).filter(|link| link.spec.sharing != Sharing::Shared) else { return true };
         let Some(call) = self.calls.get(id) else { return true };
         let mut others = link.calls.values().filter_map(|other| self.calls.get(*other));
-        others.all(|other| other.owner() == call.owner() || other.yields_to(call))
-            && link.ghosts.iter().all(|ghost| ghost.owner == call.owner())
+        others.all(|other| other.owner() == call.owner()) && link.ghosts.iter().all(|ghost| ghost.owner == call.owner())
     }
 
     fn send_call(&mut self, link: LinkId, era: Era, id: CallId) -> Result<(), Fault> {

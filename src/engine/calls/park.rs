@@ -3,15 +3,15 @@
 //! The server's call stays in flight, parked, while the client is told `input_required`. The client's retry carries a
 //! random, single-use `requestState`, and takes the place of the call's first request.
 
+use super::Call;
 use super::questions::{Answer, Asker, missing_capability};
-use super::{Call, Stage};
 use crate::base::timers::TimerKey;
 use crate::engine::era::{Era, same_value};
 use crate::engine::fault::Fault;
 use crate::engine::front::intake::Origin;
 use crate::engine::method::Method;
 use crate::engine::timer::Timer;
-use crate::engine::{CallId, Chore, Engine, InstanceId};
+use crate::engine::{CallId, Engine};
 use crate::wire::draft::Draft;
 use crate::wire::json::Json;
 use crate::wire::keys::Key;
@@ -54,8 +54,8 @@ impl Call {
         self.bridge.as_ref().is_some_and(|bridge| bridge.park.handle.is_some() && !bridge.park.asked.is_empty())
     }
 
-    /// A stateless client may never come back, and nothing says so. Its parked call therefore neither blocks nor claims
-    /// the questions of another stateless call, whose client could not be told from its own anyway.
+    /// A stateless client may never come back, and nothing says so. Its parked call therefore does not claim the
+    /// questions of another stateless call, whose client could not be told from its own anyway.
     pub fn yields_to(&self, other: &Call) -> bool {
         self.is_parked() && !other.is_parked() && (self.session, other.session) == (None, None)
     }
@@ -127,7 +127,7 @@ impl Engine {
         if self.parked.len() >= self.settings.limits.parked_calls {
             return self.fail(id, Fault::busy("too many calls are parked: see the maxParkedCalls setting"));
         }
-        let (handle, instance) = (self.entropy.token(), call.instance);
+        let handle = self.entropy.token();
         self.draft.response(call.request.id()).key("result").raw(r#"{"resultType":"input_required""#);
         self.draft.key("requestState").string(&handle).key("inputRequests").raw("{");
         let park = &mut call.bridge().park;
@@ -139,7 +139,6 @@ impl Engine {
         self.parked.insert(handle.as_bytes().into(), id);
         self.timers.set(&mut park.timer, self.now + self.settings.limits.question_timeout, Timer::Park(id));
         self.reply(id, 200);
-        instance.into_iter().for_each(|instance| self.schedule(Chore::Pump(instance)));
     }
 
     #[inline]
@@ -156,42 +155,17 @@ impl Engine {
             );
         };
         self.stats.input_bytes = self.stats.input_bytes + retry.len() - call.request.len();
-        let (first, instance) = (std::mem::replace(&mut call.request, retry), call.instance);
+        let first = std::mem::replace(&mut call.request, retry);
         let park = &mut call.bridge().park;
         self.timers.clear(&mut park.timer);
         park.handle.take().and_then(|handle| self.parked.remove(&handle));
         let early_reply = park.early_reply.take();
         self.recycle(first);
         self.connect_sink(id, origin.sink);
-        match (early_reply, instance.and_then(|id| Some((id, self.instances.get_mut(id)?)))) {
-            (Some(reply), _) => self.take_reply(id, reply, Era::Legacy),
-            (None, Some((instance, state))) => {
-                state.held_answers.push(id);
-                self.deliver_held_answers(instance);
-            }
-            (None, None) => self.deliver_answers(id),
+        match early_reply {
+            Some(reply) => self.take_reply(id, reply, Era::Legacy),
+            None => self.deliver_answers(id),
         }
-    }
-
-    /// Under `serial` a resumed call waits its turn like any other, so that its next question has one owner.
-    pub(super) fn deliver_held_answers(&mut self, id: InstanceId) {
-        let held = self.instances.get_mut(id).map(|instance| std::mem::take(&mut instance.held_answers));
-        for call in held.unwrap_or_default() {
-            match self.calls.get(call).map(|call| call.stage) {
-                Some(Stage::Sent { link, .. }) if self.runs_another(link, call) => {
-                    self.instances.get_mut(id).into_iter().for_each(|instance| instance.held_answers.push(call));
-                }
-                _ => self.deliver_answers(call),
-            }
-        }
-    }
-
-    /// Under `serial`, whether a call of another owner is at work, and not itself waiting for an answer.
-    fn runs_another(&self, link: crate::engine::LinkId, id: CallId) -> bool {
-        let (Some(child), Some(call)) = (self.links.get(link), self.calls.get(id)) else { return false };
-        let is_at_work = |other: &Call| other.bridge.as_ref().is_none_or(|bridge| bridge.park.asked.is_empty());
-        let mut others = child.calls.values().filter_map(|other| self.calls.get(*other));
-        !self.has_turn(link, id) && others.any(|other| other.owner() != call.owner() && is_at_work(other))
     }
 
     fn deliver_answers(&mut self, id: CallId) {
