@@ -25,14 +25,14 @@ mod systemd;
 mod trial;
 
 use args::{Cli, Command};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use failure::Failure;
 use std::process::ExitCode;
 
 /// Runs the binary. Not part of the library's API.
 pub fn main() -> ExitCode {
     crate::sys::keeper::run_if_asked();
-    run(Cli::parse().command).unwrap_or_else(|failure| {
+    run(Cli::read().command).unwrap_or_else(|failure| {
         let label = style::Style::stderr().paint(style::Color::Red, "mcploop:");
         style::print_error(&format!("{label} {}\n", style::printable_lines(&failure.to_string())));
         failure.exit_code()

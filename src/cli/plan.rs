@@ -36,6 +36,8 @@ pub(crate) struct Plan {
     pub servers: Vec<ServerSpec>,
     /// Entries that could not become servers, each with its cause.
     pub broken: Vec<(String, String)>,
+    /// Servers that a trial leaves to the instance that runs them, each with the reason.
+    pub spared: Vec<(String, String)>,
     pub warnings: Vec<String>,
     /// How to add servers, where the demo stands in for them.
     pub hint: Option<String>,

@@ -56,6 +56,7 @@ fn no_output_holds_a_secret_and_no_child_gets_the_token() {
     let mut outputs = vec![page("/status"), page("/metrics"), succeed(&sandbox, &["status"])];
     outputs.push(format!("{:?}", sandbox.run(&["check", "-c", &config])));
     outputs.push(format!("{:?}", sandbox.run(&["check", "--env", "MARKER-env", "--", "cat"])));
+    outputs.push(format!("{:?}", sandbox.run(&["check", "--", "server --key MARKER-arg"])));
     gateway.stop();
     outputs.push(gateway.log.finish());
     let all = outputs.concat();

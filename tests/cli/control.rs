@@ -31,6 +31,7 @@ fn among_several_instances_one_is_picked_by_pid_name_or_port() {
     let first = serve_mocks(&sandbox, &["a"]);
     let mut second = Gateway::start(&sandbox, Gateway::command(&sandbox).args(["--instance", "work"]));
     expect_failure(&mut sandbox.mcploop(&["stop"]), 2, &format!("work, pid {}", second.pid()));
+    expect_failure(&mut sandbox.mcploop(&["stop"]), 2, "/mcp: a");
     expect_failure(&mut sandbox.mcploop(&["stop", "--instance", "play"]), 1, "no instance is \"play\"");
     assert_contains(&succeed(&sandbox, &["status"]), "2 instances are running");
     for id in [second.pid().to_string(), "work".into(), second.address.port().to_string()] {

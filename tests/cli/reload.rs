@@ -16,12 +16,14 @@ fn only_the_edited_server_restarts_and_a_broken_file_changes_nothing() {
     fs::write(&path, &config.to_string()[..40]).unwrap();
     assert_contains(&gateway.log.wait_for("the old config keeps running"), "servers.json:1:");
     expect_failure(&mut sandbox.mcploop(&["reload"]), 2, "servers.json:1:");
+    assert_contains(&succeed(&sandbox, &["status"]), "the old config keeps running: ");
     assert_eq!(sandbox.journal("edited").story(), ["start"]);
 
     config["mcpServers"]["edited"]["env"] = json!({"EDIT": "1"});
     sandbox.config(&config);
     gateway.log.wait_for("reloaded the config: changed edited");
     sandbox.journal("edited").wait_for("start", 2);
+    assert_eq!(gateway.status()["configError"], Value::Null);
     gate.open();
     assert_eq!(text(&call.response()), "untouched");
     assert_eq!(succeed(&sandbox, &["reload"]), "reloaded: no server changed\n");

@@ -70,9 +70,9 @@ fn a_lazy_server_is_listed_from_its_cache_which_is_rebuilt_when_damaged_or_stale
     let folder = sandbox.path("cache/mcploop/catalogs");
     let starts_after_listing = |config: &Value| {
         let mut gateway = Gateway::serve(&sandbox, config.clone());
-        // The catalog is saved once all four lists are read, and the tools can be listed sooner.
-        gateway.wait_ready();
         assert!(gateway.modern().tool_names().contains(&"a__echo".into()));
+        // The catalog is saved once all four lists are read, and the tools can be listed sooner.
+        wait_until("the other lists", || server_status(&gateway, "a")["state"] != "starting");
         gateway.stop();
         sandbox.journal("a").events("start").len()
     };

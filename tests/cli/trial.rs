@@ -63,6 +63,24 @@ fn an_interrupted_check_has_not_passed_and_leaves_nothing() {
 }
 
 #[test]
+fn a_trial_spares_a_running_server_that_its_stop_command_would_end() {
+    let sandbox = Sandbox::new();
+    let mut config = mocks(&sandbox, &["boxed", "plain"]);
+    config["mcpServers"]["boxed"]["stopCommand"] = json!(["touch", sandbox.path("stopped")]);
+    let mut gateway = Gateway::serve(&sandbox, config);
+    gateway.wait_ready();
+    let verdicts = succeed(&sandbox, &["check", "--config", "servers.json"]);
+    assert_contains(&verdicts, "skip  boxed: it runs in an instance");
+    assert_contains(&verdicts, "1 server checked, 0 failed, 1 skipped");
+    expect_failure(&mut sandbox.mcploop(&["tools", "--config", "servers.json"]), 1, "boxed is skipped");
+    assert_contains(&sandbox.run(&["tools"]).2, "starts servers of its own");
+    assert_eq!(sandbox.journal("boxed").story(), ["start"]);
+    assert!(!std::fs::exists(sandbox.path("stopped")).unwrap());
+    gateway.stop();
+    assert_contains(&succeed(&sandbox, &["check", "--config", "servers.json"]), "ok    boxed");
+}
+
+#[test]
 fn tools_lists_what_works_and_fails_for_the_rest() {
     let sandbox = Sandbox::new();
     assert_contains(&succeed(&sandbox, &["tools"]), "demo__record-tasks  ");
@@ -79,7 +97,7 @@ fn call_prints_the_result_and_its_status_tells_success() {
     assert_eq!(succeed(&sandbox, &["call", "demo__add", "{\"a\": 2,\n \"b\": 3}"]), "5\n");
     let (code, stdout, _) = sandbox.run(&["call", "demo__add"]);
     assert!(code == Some(1) && stdout.contains("`a`"), "{stdout}");
-    expect_failure(&mut sandbox.mcploop(&["call", "subtract"]), 1, "subtract");
+    expect_failure(&mut sandbox.mcploop(&["call", "subtract"]), 1, "`mcploop tools`");
     expect_failure(&mut sandbox.mcploop(&["call", "exit", r#"{"status":4}"#, "--", mock_path()]), 1, "status 4");
     let exact = r#"{"n":123456789012345678901234567890,"x":1.0}"#;
     assert_contains(&succeed(&sandbox, &["call", "mirror", exact, "--json", "--", mock_path()]), exact);

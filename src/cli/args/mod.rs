@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the text of `--help`.
 
+mod advice;
 pub(crate) mod environment;
 mod limits;
 mod server;
@@ -29,6 +30,15 @@ Exit status: 0 for an orderly stop, 1 for a failure, 2 for bad usage or config."
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    /// Exits after `--help` or a mistake.
+    pub fn read() -> Self {
+        Cli::try_parse().unwrap_or_else(|error| {
+            advice::improve(error, &std::env::args_os().nth(1).unwrap_or_default().to_string_lossy()).exit()
+        })
+    }
 }
 
 // Only the command that runs has its flags built: the heap would keep the pages of all the others.

@@ -86,6 +86,9 @@ impl ServerFlags {
         if command.is_empty() {
             return Err(Failure::usage("the command after -- is empty"));
         }
+        if args.is_empty() && config::command::is_command_line(command.as_ref()) {
+            return Err(Failure::usage("the command after -- is a whole command line; leave out the quotes around it"));
+        }
         let mut spec = ServerSpec::new(self.name.clone().unwrap_or_else(|| name_of(command)), command);
         spec.prefixed = false;
         spec.args = args.to_vec();

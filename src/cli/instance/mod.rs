@@ -65,6 +65,8 @@ pub(crate) struct Instance {
     started: Instant,
     registration: Option<Registration>,
     watcher: Option<Watcher>,
+    /// Why the files on disk are not the ones that run.
+    config_error: Option<String>,
     deleted_sessions: Option<DeletedSessions>,
     followers: Vec<Follower>,
     trimmer: Trimmer,
@@ -100,6 +102,7 @@ impl Instance {
             started: Instant::now(),
             registration: None,
             watcher: None,
+            config_error: None,
             deleted_sessions: None,
             followers: Vec::new(),
             trimmer: Trimmer::default(),
@@ -251,6 +254,7 @@ impl Instance {
     fn status(&mut self) -> Value {
         let (snapshot, ready) = (self.engine().snapshot(), self.engine().is_ready());
         let mut status = report::status(&self.identity, &snapshot, ready, self.history.as_ref());
+        status["configError"] = json!(self.config_error);
         status["skipped"] =
             self.plan.broken.iter().map(|(name, cause)| json!({"name": name, "cause": cause})).collect();
         status

@@ -21,8 +21,6 @@ pub(super) struct Watcher {
     watch: Watch,
     /// When the first and the latest unread change came.
     changes: Option<(Instant, Instant)>,
-    /// Why the files were last refused, which is worth saying once.
-    refusal: Option<String>,
 }
 
 impl Watcher {
@@ -55,7 +53,7 @@ impl Instance {
         let registry = self.server.driver().registry();
         let watch = Watch::new().and_then(|watch| {
             registry.register(&mut SourceFd(&watch.as_raw_fd()), Source::Config.token(), Interest::READABLE)?;
-            Ok(Watcher { watch, changes: None, refusal: None })
+            Ok(Watcher { watch, changes: None })
         });
         match watch {
             Ok(mut watcher) => {
@@ -88,7 +86,7 @@ impl Instance {
         }
         let planned = self.plan_again();
         let refusal = planned.as_ref().err().map(ToString::to_string);
-        let last_refusal = self.watcher.as_mut().and_then(|w| std::mem::replace(&mut w.refusal, refusal.clone()));
+        let last_refusal = std::mem::replace(&mut self.config_error, refusal.clone());
         match planned {
             Ok(plan) if plan != self.plan => Ok(self.apply(plan)),
             Ok(_) => {

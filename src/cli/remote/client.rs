@@ -1,10 +1,12 @@
 //! Finds an instance and talks to its control socket.
 
+use super::items;
 use crate::cli::args::{Target, environment};
 use crate::cli::control::Request;
 use crate::cli::failure::Failure;
 use crate::cli::registry::{self, Identity};
 use crate::cli::runtime::RuntimeFolder;
+use crate::cli::style::printable;
 use serde_json::Value;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
@@ -12,6 +14,8 @@ use std::time::Duration;
 
 /// An instance answers within a turn. One that takes this long is suspended.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// For an instance that the command is not about.
+const GLANCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The running instances, and those among them that `--instance` leaves. There is at least one.
 pub(super) struct Reach {
@@ -32,18 +36,32 @@ impl Reach {
         };
         let picked = matching(&running, &id);
         if picked.is_empty() {
-            return Err(Failure::runtime(format!("no instance is {id:?}; these are running:{}", listing(&running))));
+            return Err(Failure::runtime(format!(
+                "no instance is {id:?}; these are running:{}",
+                listing(&folder, &running)
+            )));
         }
         Ok(Reach { folder, running, picked })
     }
 
     pub fn all(&self) -> Vec<Client> {
-        self.picked.iter().map(|identity| Client { folder: self.folder.clone(), identity: identity.clone() }).collect()
+        self.picked
+            .iter()
+            .map(|identity| Client {
+                folder: self.folder.clone(),
+                identity: identity.clone(),
+                patience: ANSWER_TIMEOUT,
+            })
+            .collect()
     }
 
     pub fn one(&self) -> Result<Client, Failure> {
-        let several =
-            |_| format!("several instances are running; pick one with --instance PID:{}", listing(&self.picked));
+        let several = |_| {
+            format!(
+                "several instances are running; pick one with --instance PID:{}",
+                listing(&self.folder, &self.picked)
+            )
+        };
         let [client] = self.all().try_into().map_err(several).map_err(Failure::usage)?;
         Ok(client)
     }
@@ -65,13 +83,34 @@ fn matching(running: &[Identity], id: &str) -> Vec<Identity> {
     passing.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
 }
 
-fn listing(instances: &[Identity]) -> String {
-    instances.iter().map(|instance| format!("\n  {}", instance.summary())).collect()
+fn listing(folder: &RuntimeFolder, instances: &[Identity]) -> String {
+    let line = |instance: &Identity| {
+        let names: Vec<_> = servers_of(folder, instance).into_iter().map(|server| server.name).collect();
+        let servers = if names.is_empty() { String::new() } else { format!(": {}", names.join(", ")) };
+        format!("\n  {}", printable(&(instance.summary() + &servers)))
+    };
+    instances.iter().map(line).collect()
+}
+
+pub(crate) struct KnownServer {
+    pub name: String,
+    pub has_process: bool,
+}
+
+/// Empty if the instance does not answer.
+pub(crate) fn servers_of(folder: &RuntimeFolder, instance: &Identity) -> Vec<KnownServer> {
+    let client = Client { folder: folder.clone(), identity: instance.clone(), patience: GLANCE_TIMEOUT };
+    let known = |server: &Value| KnownServer {
+        name: server["name"].as_str().unwrap_or_default().into(),
+        has_process: items(&server["processes"]).next().is_some(),
+    };
+    items(&client.status().unwrap_or_default()["servers"]).map(known).collect()
 }
 
 pub(super) struct Client {
     pub folder: RuntimeFolder,
     pub identity: Identity,
+    patience: Duration,
 }
 
 /// The lines that follow an answer.
@@ -128,7 +167,7 @@ impl Client {
 
     fn exchange(&self, request: &Request) -> io::Result<(Value, Lines)> {
         let mut stream = self.folder.connect(&self.identity.socket())?;
-        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        stream.set_read_timeout(Some(self.patience))?;
         stream.write_all(request.encode().as_bytes())?;
         let mut lines = Lines(BufReader::new(stream));
         let answer = lines.read()?;

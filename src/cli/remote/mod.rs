@@ -3,6 +3,8 @@
 mod client;
 mod table;
 
+pub(crate) use client::servers_of;
+
 use super::args::Target;
 use super::control::Request;
 use super::failure::Failure;

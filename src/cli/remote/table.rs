@@ -24,6 +24,11 @@ pub(super) fn render(status: &Value, style: Style) -> String {
         out += &format!("{}\n", style.paint(Color::Yellow, format!("stopping: {}", text(&status["stopping"]))));
     }
 
+    if !status["configError"].is_null() {
+        let line = format!("the old config keeps running: {}", text(&status["configError"]));
+        out += &format!("{}\n", style.paint(Color::Red, line));
+    }
+
     // The state comes last, since its cause can be long.
     let mut rows = vec![(HEADINGS.map(String::from), style.paint(Color::Dim, "STATE"))];
     rows.extend(items(&status["servers"]).map(|server| (cells(server), state(server, style))));

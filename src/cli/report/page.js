@@ -12,7 +12,8 @@
  * @typedef {{spanSeconds: number, seconds: Second[]}} CallHistory
  * @typedef {{version: string, pid: number, ready: boolean, stopping: string | null, uptimeSeconds: number,
  *   residentBytes: number | null, tables: {connections: number, sessions: number, calls: number}, servers: Server[],
- *   skipped: {name: string, cause: string}[], recentFailures: Failure[], history: CallHistory}} Status
+ *   skipped: {name: string, cause: string}[], recentFailures: Failure[], history: CallHistory,
+ *   configError: string | null}} Status
  */
 
 const REFRESH_MS = 1000;
@@ -187,8 +188,10 @@ const drawServers = (servers) => {
 };
 
 /** @type {(status: Status) => void} */
-const drawFailures = ({ recentFailures, skipped }) => {
+const drawFailures = ({ recentFailures, skipped, configError }) => {
+  const refusals = configError ? [`the old config keeps running: ${configError}`] : [];
   const failures = [
+    ...refusals.map((message) => ({ ".ago": "config", ".name": "mcploop", ".reason": "refused", ".message": message })),
     ...skipped.map(({ name, cause }) => ({ ".ago": "config", ".name": name, ".reason": "skipped", ".message": cause })),
     ...recentFailures.slice(0, SHOWN_FAILURES).map((failure) => ({
       ".ago": `${age(failure.secondsAgo)} ago`,
@@ -214,6 +217,7 @@ const draw = (status) => {
   const down = status.servers.filter((server) => server.state === "failed").length + status.skipped.length;
   if (status.stopping) drawHealth("stopped", "Stopping");
   else if (down) drawHealth("failed", `${down} ${down === 1 ? "server" : "servers"} down`);
+  else if (status.configError) drawHealth("stopped", "Running an old config");
   else if (status.ready) drawHealth("connected", "Running");
   else drawHealth("starting", "Starting");
   write(document, {

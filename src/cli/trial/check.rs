@@ -23,6 +23,8 @@ struct Verdict {
     name: String,
     /// `None` if it passed.
     cause: Option<String>,
+    /// Why it was not tried.
+    skipped: Option<String>,
     time: Duration,
     tools: usize,
     revision: Option<&'static str>,
@@ -41,7 +43,12 @@ pub(crate) fn check(args: Trial) -> Result<ExitCode, Failure> {
             let servers: Value = verdicts.iter().map(Verdict::to_json).collect();
             format!("{}\n", style::printable_json(&format!("{:#}", json!({"ok": failed == 0, "servers": servers}))))
         } else {
-            format!("{} checked, {failed} failed\n", style::count(verdicts.len(), "server"))
+            let skipped =
+                if plan.spared.is_empty() { String::new() } else { format!(", {} skipped", plan.spared.len()) };
+            format!(
+                "{} checked, {failed} failed{skipped}\n",
+                style::count(verdicts.len() - plan.spared.len(), "server")
+            )
         };
         Ok(Report { text, passed: failed == 0 })
     })
@@ -50,12 +57,17 @@ pub(crate) fn check(args: Trial) -> Result<ExitCode, Failure> {
 /// With `live`, prints each verdict as it is reached.
 fn gather(instance: &mut Instance, plan: &Plan, live: bool) -> Result<Vec<Verdict>, Halt> {
     let began = Instant::now();
-    let skipped = |(name, cause): &(String, String)| Verdict {
+    let broken = |(name, cause): &(String, String)| Verdict {
         name: name.clone(),
         cause: Some(cause.clone()),
         ..Verdict::default()
     };
-    let mut verdicts: Vec<_> = plan.broken.iter().map(skipped).collect();
+    let spared = |(name, why): &(String, String)| Verdict {
+        name: name.clone(),
+        skipped: Some(why.clone()),
+        ..Verdict::default()
+    };
+    let mut verdicts: Vec<_> = plan.broken.iter().map(broken).chain(plan.spared.iter().map(spared)).collect();
     let (mut printed, mut next_progress) = (0, FIRST_PROGRESS);
     loop {
         let mut waiting = Vec::new();
@@ -119,6 +131,7 @@ impl Verdict {
             name: server.name.clone(),
             output: if cause.is_some() || server.junk_lines > 0 { output } else { Vec::new() },
             cause,
+            skipped: None,
             time,
             tools: server.tools.len(),
             revision: server.processes.first().and_then(|process| process.revision),
@@ -127,9 +140,10 @@ impl Verdict {
     }
 
     fn to_text(&self, style: Style) -> String {
-        let (label, outcome) = match &self.cause {
-            Some(cause) => (style.paint(Color::Red, "FAIL"), cause.clone()),
-            None => {
+        let (label, outcome) = match (&self.cause, &self.skipped) {
+            (_, Some(why)) => (style.paint(Color::Yellow, "skip"), why.clone()),
+            (Some(cause), None) => (style.paint(Color::Red, "FAIL"), cause.clone()),
+            (None, None) => {
                 let revision = self.revision.map(|revision| format!(", MCP {revision}")).unwrap_or_default();
                 let (tools, time) = (style::count(self.tools, "tool"), style::duration(self.time));
                 (style.paint(Color::Green, "ok  "), format!("connected ({tools}) in {time}{revision}"))
@@ -146,7 +160,8 @@ impl Verdict {
     fn to_json(&self) -> Value {
         json!({
             "name": self.name,
-            "ok": self.cause.is_none(),
+            "ok": self.skipped.is_none().then_some(self.cause.is_none()),
+            "skipped": self.skipped,
             "cause": self.cause,
             "seconds": self.time.as_millis() as f64 / 1e3,
             "tools": self.tools,

@@ -5,6 +5,7 @@ use super::{Halt, Report};
 use crate::cli::args::Trial;
 use crate::cli::failure::Failure;
 use crate::cli::instance::Instance;
+use crate::cli::plan::Plan;
 use crate::cli::style::{self, Color, Style};
 use crate::engine::report::ServerState;
 use serde_json::value::RawValue;
@@ -17,14 +18,23 @@ const SUMMARY_CHARS: usize = 100;
 pub(crate) fn tools(args: Trial) -> Result<ExitCode, Failure> {
     let json = args.json;
     super::run(args, LOG_FILTER, true, |instance, plan| {
+        warn_of_spared(plan);
         while !instance.engine().is_ready() {
             super::step(instance, None)?;
         }
         let servers = instance.engine().snapshot().servers;
-        let passed = plan.broken.is_empty() && servers.iter().all(|server| server.state == ServerState::Connected);
+        let passed = plan.broken.is_empty()
+            && plan.spared.is_empty()
+            && servers.iter().all(|server| server.state == ServerState::Connected);
         let result = Client::connect(instance)?.request("tools/list", "{}")?;
         Ok(Report { text: if json { style::printable_json(&result) + "\n" } else { table(&result) }, passed })
     })
+}
+
+fn warn_of_spared(plan: &Plan) {
+    for (name, why) in &plan.spared {
+        style::print_error(&format!("warning: {}\n", style::printable(&format!("{name} is skipped: {why}"))));
+    }
 }
 
 fn table(result: &str) -> String {
@@ -47,9 +57,13 @@ fn table(result: &str) -> String {
 pub(crate) fn call(tool: &str, arguments: Option<&str>, args: Trial) -> Result<ExitCode, Failure> {
     let params = format!(r#"{{"name":{},"arguments":{}}}"#, serde_json::json!(tool), read_arguments(arguments)?);
     let json = args.json;
-    super::run(args, LOG_FILTER, false, |instance, _| {
-        wait_for_tool(instance, tool)?;
-        let result = Client::connect(instance)?.request("tools/call", &params)?;
+    super::run(args, LOG_FILTER, false, |instance, plan| {
+        warn_of_spared(plan);
+        let is_listed = wait_for_tool(instance, tool)?;
+        let result = Client::connect(instance)?.request("tools/call", &params).map_err(|halt| match halt {
+            Halt::Refused(cause) if !is_listed => Halt::Refused(format!("{cause}; `mcploop tools` lists the names")),
+            halt => halt,
+        })?;
         let passed = members(&result).get("isError").is_none_or(|flag| flag.get() != "true");
         Ok(Report { text: if json { style::printable_json(&result) + "\n" } else { content(&result) }, passed })
     })
@@ -69,15 +83,16 @@ fn read_arguments(argument: Option<&str>) -> Result<String, Failure> {
     }
 }
 
-/// A slow server only holds up a call to itself.
-fn wait_for_tool(instance: &mut Instance, name: &str) -> Result<(), Halt> {
-    while !instance.engine().is_ready() {
-        if instance.engine().snapshot().servers.iter().flat_map(|server| &server.tools).any(|tool| tool.name == name) {
-            break;
+/// Whether any server lists it. A slow server only holds up a call to itself.
+fn wait_for_tool(instance: &mut Instance, name: &str) -> Result<bool, Halt> {
+    loop {
+        let servers = instance.engine().snapshot().servers;
+        let is_listed = servers.iter().flat_map(|server| &server.tools).any(|tool| tool.name == name);
+        if is_listed || instance.engine().is_ready() {
+            return Ok(is_listed);
         }
         super::step(instance, None)?;
     }
-    Ok(())
 }
 
 /// Text as it is, for a pipe exactly so, and any other content as JSON.

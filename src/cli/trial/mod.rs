@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod listing;
+mod neighbours;
 
 pub(crate) use check::check;
 pub(crate) use listing::{call, tools};
@@ -14,6 +15,7 @@ use super::plan::{Plan, Planner};
 use super::{logging, style};
 use crate::api::Builder;
 use crate::{Sharing, StopReason};
+use neighbours::Neighbours;
 use std::process::ExitCode;
 
 /// What a command has to say once its servers were told to stop.
@@ -36,6 +38,7 @@ fn run(
     eager: bool,
     command: impl FnOnce(&mut Instance, &Plan) -> Result<Report, Halt>,
 ) -> Result<ExitCode, Failure> {
+    let names_servers = !args.servers.config.is_empty() || !args.servers.command.is_empty();
     let mut planner = Planner::new(Some(args.servers), None, Running::default(), args.limits);
     let mut plan = planner.plan()?;
     for server in &mut plan.servers {
@@ -44,6 +47,11 @@ fn run(
         server.lazy &= !eager;
     }
     plan.drain = None;
+    let neighbours = Neighbours::find();
+    plan.spared = neighbours.spare(&mut plan.servers);
+    if !names_servers && neighbours.exist() {
+        style::print_error("this starts servers of its own, and does not use those that `mcploop status` shows\n");
+    }
     logging::to_stderr(&logging::Options { filter: Some(log_filter.into()), ..Default::default() });
     plan.hint.take().inspect(|hint| style::print_error(&format!("{}\n", style::printable(hint))));
     for warning in std::mem::take(&mut plan.warnings) {
