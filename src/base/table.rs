@@ -69,6 +69,13 @@ impl<T> fmt::Debug for Id<T> {
     }
 }
 
+/// Oldest first. Sorting plain numbers keeps one copy of the algorithm in the binary, and not one for each `T`.
+pub(crate) fn sort<T>(ids: &mut Vec<Id<T>>) {
+    let mut numbers: Vec<NonZeroU64> = ids.drain(..).map(|id| id.0).collect();
+    numbers.sort_unstable();
+    ids.extend(numbers.into_iter().map(|number| Id(number, PhantomData)));
+}
+
 /// Holds fewer than 2^24 entries: every limit on a table's size is capped below that.
 pub(crate) struct Table<T> {
     entries: Slab<(Id<T>, T)>,
@@ -127,7 +134,7 @@ impl<T> Table<T> {
     /// The ids of the entries that pass `test`, oldest first, for a walk that changes the table.
     pub fn select(&self, mut test: impl FnMut(&T) -> bool) -> Vec<Id<T>> {
         let mut ids: Vec<_> = self.iter().filter(|(_, value)| test(value)).map(|(id, _)| id).collect();
-        ids.sort_unstable();
+        sort(&mut ids);
         ids
     }
 }

@@ -103,14 +103,8 @@ impl Profile {
 
     /// Whether a server would behave alike towards both. The bridges make up for their eras.
     pub fn can_share_with(&self, other: &Profile) -> bool {
-        same_value(Json(&self.capabilities), Json(&other.capabilities))
+        Json(&self.capabilities).same_value(Json(&other.capabilities))
     }
-}
-
-/// Whether the two mean the same, whatever their spacing and the order of their keys.
-pub(super) fn same_value(one: Json<'_>, other: Json<'_>) -> bool {
-    let decode = |value: Json<'_>| serde_json::from_slice::<serde_json::Value>(value.0).ok();
-    one == other || decode(one).is_some_and(|value| Some(value) == decode(other))
 }
 
 /// Adds the members of `capabilities`, apart from `omit` and from tasks, whose two designs do not meet.

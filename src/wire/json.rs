@@ -2,6 +2,10 @@
 
 use super::text::{end_of_plain_text, parse_decimal};
 use std::borrow::Cow;
+use std::collections::HashMap;
+
+/// Below this, values are the same only if they are spelt the same. It bounds the recursion.
+const MOST_COMPARED_DEPTH: usize = 16;
 
 /// One value, with no space around it. On text that is not valid JSON the answers are wrong, but nothing panics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +77,31 @@ impl<'a> Json<'a> {
     /// Whether two ids are the same: `"a"` is `"\u0061"`, but `1` is not `"1"`.
     pub fn same_id(self, other: Json<'_>) -> bool {
         self.0 == other.0 || self.as_bytes().is_some_and(|text| Some(text) == other.as_bytes())
+    }
+
+    /// Whether the two mean the same, whatever their spacing, their escapes and the order of their keys.
+    pub fn same_value(self, other: Json<'_>) -> bool {
+        self.same_to_depth(other, MOST_COMPARED_DEPTH)
+    }
+
+    fn same_to_depth(self, other: Json<'_>, depth: usize) -> bool {
+        let same = |one: Json<'_>, other: Json<'_>| depth > 0 && one.same_to_depth(other, depth - 1);
+        if self.same_id(other) {
+            true
+        } else if self.is_object() && other.is_object() {
+            let (own, others) = (self.by_key(), other.by_key());
+            own.len() == others.len()
+                && own.iter().all(|(key, one)| others.get(key).is_some_and(|other| same(*one, *other)))
+        } else if self.is_array() && other.is_array() {
+            let mut others = other.elements();
+            self.elements().all(|one| others.next().is_some_and(|other| same(one, other))) && others.next().is_none()
+        } else {
+            false
+        }
+    }
+
+    fn by_key(self) -> HashMap<Cow<'a, [u8]>, Json<'a>> {
+        self.members().map(|(key, value)| (key.as_bytes().unwrap_or(key.0.into()), value)).collect()
     }
 
     /// The last member of that name, as most parsers have it.

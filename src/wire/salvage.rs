@@ -2,6 +2,8 @@
 //!
 //! It keeps none of the message, and follows only strings and brackets: the rest may be anything.
 
+use super::json::Json;
+use super::scan::Scanner;
 use super::text::end_of_plain_text;
 
 /// Longer than any key of the envelope and any sensible id.
@@ -75,13 +77,15 @@ impl Salvage {
     fn end_value(&mut self) {
         let token = std::mem::take(&mut self.token);
         if std::mem::take(&mut self.reading_id) && token.len() <= MOST_KEPT_BYTES {
-            let value = serde_json::from_slice::<serde_json::Value>(&token);
-            self.id = value.is_ok_and(|id| id.is_string() || id.is_number()).then_some(token);
+            let mut scanner = Scanner::default();
+            scanner.feed(&token);
+            let is_id = scanner.finish(token.len()).is_ok() && (Json(&token).is_string() || Json(&token).is_number());
+            self.id = is_id.then_some(token);
         }
     }
 
     /// A valid JSON string or number.
-    pub fn id(&self) -> Option<super::json::Json<'_>> {
-        self.id.as_deref().map(super::json::Json)
+    pub fn id(&self) -> Option<Json<'_>> {
+        self.id.as_deref().map(Json)
     }
 }

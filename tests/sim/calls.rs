@@ -55,6 +55,39 @@ fn a_call_does_not_time_out_while_its_client_is_asked_but_the_question_does() {
     assert_eq!(world.outcome(&call), "ok");
 }
 
+#[test]
+fn a_call_times_out_after_its_question_was_answered_and_while_its_server_starts() {
+    let (mut world, client) = (with_call_timeout(), Client::modern("a"));
+    let retry = parked(&mut world, &client, "t");
+    world.child("s").is_reading = false;
+    let resumed = client.ask(&mut world, "tools/call", retry);
+    world.advance(secs(10.0));
+    assert_eq!(world.outcome(&resumed), "timeout");
+
+    let slow = Habits { is_slow: true, ..Habits::default() };
+    let mut world = World::with(&[(ServerSpec { call_timeout: Some(secs(1.0)), prefixed: false, ..spec("s") }, slow)]);
+    let (call, list) = (client.call(&mut world, "echo", "t"), client.ask(&mut world, "tools/list", json!({})));
+    world.advance(secs(8.0));
+    assert!(world.error_message(&call).contains("it never got the call"));
+    assert_eq!(world.reply(&list)["result"]["resultType"], "complete");
+}
+
+#[test]
+fn a_subscription_that_the_server_refuses_is_rolled_back_and_no_other_is() {
+    let mut world = World::with_one(Habits::default());
+    let client = Client::legacy(&mut world);
+    let stream = client.listen(&mut world);
+    for uri in ["s://r", "s://refused"] {
+        client.ask(&mut world, "resources/subscribe", json!({"uri": uri}));
+        let read = client.ask(&mut world, "resources/read", json!({"uri": uri}));
+        client.cancel(&mut world, &read);
+        world.child("s").notify("resources/updated", json!({"uri": uri}));
+        world.settle();
+    }
+    let updates: Vec<_> = world.messages(stream).iter().map(|update| update["params"]["uri"].clone()).collect();
+    assert_eq!(updates, ["s://r"]);
+}
+
 /// The params of a retry that answers the one question in `reply`.
 fn retry_of(reply: &Value, tag: &str) -> Value {
     let (mut params, result) = (tool_call("s__ask", tag), &reply["result"]);

@@ -179,6 +179,7 @@ impl Child {
                 self.reply(message, json!({"resources": [{"uri": format!("{}://r", self.name), "name": "r"}]}))
             }
             ("resources/templates/list", _) => self.reply(message, json!({"resourceTemplates": []})),
+            ("resources/subscribe", _) if message["params"]["uri"] == "s://refused" => self.say(refusal(-32602)),
             ("ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", _) => {
                 self.reply(message, json!({}))
             }

@@ -7,6 +7,7 @@ use crate::base::settings::{ServerSpec, Sharing};
 use crate::engine::era::{Profile, Revision};
 use crate::engine::front::session_id::SessionSigner;
 use crate::engine::seam::ClientKind;
+use crate::wire::json::Json;
 use serde_json::json;
 
 const DAY: f64 = 86_400.0;
@@ -42,6 +43,18 @@ fn a_handshake_that_fails_leaves_no_session() {
     let mut world = World::with(&[(ServerSpec { prefixed: false, ..spec("s") }, missing)]);
     Client::legacy(&mut world);
     assert_eq!(world.engine.snapshot().tables.sessions, 0);
+}
+
+#[test]
+fn an_id_gives_back_the_revision_and_the_capabilities() {
+    let signer = SessionSigner::new([1; 32]);
+    let all =
+        r#"{"roots":{"listChanged":true},"sampling":{"context":{},"tools":{}},"elicitation":{"form":{},"url":{}}}"#;
+    for capabilities in ["{}", r#"{"roots":{},"elicitation":{"url":{}}}"#, all] {
+        let profile = Profile::new(Revision::WITH_BATCHES, Some(Json(capabilities.as_bytes())), None);
+        let id = signer.issue(&profile, b"", UNIX_START, [9; 32]);
+        assert!(signer.open(id.as_bytes(), b"") == Some((profile, UNIX_START)), "{capabilities}");
+    }
 }
 
 #[test]

@@ -123,6 +123,32 @@ fn in_a_drain_each_server_stops_when_its_own_last_call_ends() {
 }
 
 #[test]
+fn a_drain_waits_for_a_server_that_a_reload_has_removed() {
+    let mut world = World::with_one(Habits::default());
+    let call = Client::modern("a").call(&mut world, "s__hold", "t");
+    world.configure(&[]);
+    stop(&mut world, Some(60.0));
+    world.child("s").release(0);
+    world.settle();
+    assert_eq!(world.outcome(&call), "ok");
+}
+
+#[test]
+fn the_report_tells_what_the_rest_of_a_tree_needed() {
+    let with_helper = Habits { has_helper: true, ..Habits::default() };
+    let mut world = World::with(&[(spec("a"), with_helper), (spec("b"), Habits::default())]);
+    Client::modern("a").call(&mut world, "b__hold", "t");
+    stop(&mut world, Some(60.0));
+    world.crash("b");
+    world.advance(secs(2.0));
+    let fates: Vec<_> = world.engine.stop_report().unwrap().fates.into_iter().map(|(_, fate)| fate).collect();
+    assert_eq!(
+        fates,
+        ["exited with status 3", "exited with status 0 after EOF, and the rest of its tree after SIGTERM"]
+    );
+}
+
+#[test]
 fn a_drain_ends_at_its_deadline_and_a_listen_ends_in_good_order() {
     let mut world = World::with_one(Habits::default());
     let client = Client::modern("a");

@@ -181,6 +181,20 @@ fn a_child_that_goes_deaf_after_a_cancel_is_restarted_and_the_next_call_is_serve
 }
 
 #[test]
+fn a_child_that_asks_without_reading_is_replaced_when_the_answers_pile_up() {
+    const ANSWER_BYTES: usize = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#.len() + 1;
+    let mut world = World::with_one(Habits::default());
+    world.set_limit("maxMessageBytes", (20 * ANSWER_BYTES) as f64);
+    world.set_limit("maxClientOutputBytes", (30 * ANSWER_BYTES) as f64);
+    world.child("s").is_reading = false;
+    for (pings, processes) in [(51, 1), (1, 2)] {
+        (0..pings).for_each(|_| world.child("s").say(json!({"id": 1, "method": "ping"})));
+        world.advance(secs(1.0));
+        assert_eq!(world.children.len(), processes);
+    }
+}
+
+#[test]
 fn a_busy_child_is_left_alone() {
     let mut world = World::with_one(Habits::default());
     let client = Client::legacy(&mut world);

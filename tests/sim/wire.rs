@@ -1,6 +1,7 @@
 //! Short seeded runs of the fuzz targets' checks, on damaged copies of sound input.
 
 use super::checks;
+use crate::wire::json::Json;
 
 fn run(check: fn(&[u8]), samples: &[&str], rounds: usize) {
     let mut random = fastrand::Rng::with_seed(1);
@@ -23,6 +24,17 @@ fn run(check: fn(&[u8]), samples: &[&str], rounds: usize) {
 #[test]
 fn the_scanner_and_the_splicer_agree_with_serde_json() {
     run(checks::json::check, checks::samples::MESSAGES, 6000);
+}
+
+#[test]
+fn values_are_compared_by_meaning() {
+    let same = |one: &str, other: &str| Json(one.as_bytes()).same_value(Json(other.as_bytes()));
+    assert!(same(r#"{"a":[1,{"b":"é"}],"c":null}"#, r#"{ "c":null, "\u0061":[1, {"b":"\u00e9"}] }"#));
+    for other in
+        [r#"{"a":[1,2,3]}"#, r#"{"a":[1]}"#, r#"{"a":[2,1]}"#, r#"{"a":[1,"2"]}"#, r#"{"a":[1,2],"b":0}"#, "{}"]
+    {
+        assert!(!same(r#"{"a":[1,2]}"#, other), "{other}");
+    }
 }
 
 #[test]

@@ -283,8 +283,9 @@ impl Engine {
     pub(super) fn fail_calls(&mut self, id: LinkId, reason: &'static str, cause: &str) {
         self.forget_questions(|question| matches!(question.asker, Asker::Child { link, .. } if link == id));
         let Some(link) = self.links.get_mut(id) else { return };
-        let calls: BTreeMap<_, _> = link.calls.drain().collect();
-        calls.into_values().for_each(|call| self.fail_by_server(call, reason, cause));
+        let mut calls: Vec<_> = link.calls.drain().map(|(_, call)| call).collect();
+        crate::base::table::sort(&mut calls);
+        calls.into_iter().for_each(|call| self.fail_by_server(call, reason, cause));
     }
 
     /// Lets the process finish its calls, and then closes it.

@@ -6,7 +6,7 @@
 use super::Call;
 use super::questions::{Answer, Asker, missing_capability};
 use crate::base::timers::TimerKey;
-use crate::engine::era::{Era, same_value};
+use crate::engine::era::Era;
 use crate::engine::fault::Fault;
 use crate::engine::front::intake::Origin;
 use crate::engine::method::Method;
@@ -61,7 +61,7 @@ impl Call {
     }
 
     fn is_retried_by(&self, origin: Origin, retry: &Message, method: Method) -> bool {
-        let agree = |key| same_value(self.request.object(key), retry.object(key));
+        let agree = |key| self.request.object(key).same_value(retry.object(key));
         (self.method, self.session, self.scope) == (method, origin.session, origin.scope)
             && [Key::Name, Key::Uri, Key::Arguments].into_iter().all(agree)
     }

@@ -18,7 +18,7 @@ use crate::wire::message::Message;
 const MOST_SUBSCRIPTIONS: usize = 4096;
 const MOST_URI_BYTES: usize = 8192;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subscriber {
     Session(SessionId),
     Listen(CallId),
@@ -222,7 +222,8 @@ impl Engine {
         };
         let ends = uri.match_indices('/').flat_map(|(at, _)| [at, at + 1]).take_while(|end| *end <= MOST_URI_BYTES);
         let lists = ends.chain([uri.len()]).filter_map(|end| instance.subscribers.get(&uri[..end]));
-        for subscriber in lists.flatten().copied().collect::<std::collections::BTreeSet<_>>() {
+        let mut seen = std::collections::HashSet::new();
+        for subscriber in lists.flatten().copied().filter(|subscriber| seen.insert(*subscriber)).collect::<Vec<_>>() {
             self.draft.request(None, "notifications/resources/updated").members(
                 update,
                 Key::Params,

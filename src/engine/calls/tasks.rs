@@ -80,8 +80,13 @@ impl Engine {
 
     /// The instances that run tasks of this session, in a fixed order.
     fn instances_with_tasks(&self, session: Option<SessionId>) -> Vec<InstanceId> {
-        let instances = self.tasks.0.iter().filter(|task| task.session == session).map(|task| task.instance);
-        instances.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let mut instances = Vec::new();
+        for task in self.tasks.0.iter().filter(|task| task.session == session) {
+            if let Err(place) = instances.binary_search(&task.instance) {
+                instances.insert(place, task.instance);
+            }
+        }
+        instances
     }
 
     /// The servers are listed one after another. A cursor is a server's place, then `:` and its own cursor if it has one.

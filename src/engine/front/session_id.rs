@@ -6,6 +6,7 @@
 use crate::engine::Engine;
 use crate::engine::entropy::same_secret;
 use crate::engine::era::{Profile, Revision};
+use crate::wire::draft::Draft;
 use crate::wire::json::Json;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -64,13 +65,7 @@ impl SessionSigner {
         if !same_secret(signature, &self.sign(signed, route)) || !is_alive {
             return None;
         }
-        let mut capabilities = serde_json::json!({});
-        for (_, path) in CAPABILITIES.iter().enumerate().filter(|(bit, _)| id[2] >> bit & 1 == 1) {
-            let slot = path.iter().fold(&mut capabilities, |value, name| &mut value[*name]);
-            *slot = if path.last() == Some(&"listChanged") { true.into() } else { serde_json::json!({}) };
-        }
-        let capabilities = capabilities.to_string();
-        Some((Profile::new(Revision::from_number(id[1])?, Some(Json(capabilities.as_bytes())), None), identity.0))
+        Some((Profile::new(Revision::from_number(id[1])?, Some(Json(&capabilities_of(id[2]))), None), identity.0))
     }
 
     /// Gives the record to store. Records of ids issued before `oldest_alive` are dropped.
@@ -89,6 +84,20 @@ impl SessionSigner {
             self.deleted.pop_first();
         }
     }
+}
+
+fn capabilities_of(bits: u8) -> Vec<u8> {
+    let declared = || CAPABILITIES.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, path)| *path);
+    let mut draft = Draft::default();
+    draft.raw("{");
+    for name in declared().filter(|path| path.len() == 1).map(|path| path[0]) {
+        draft.key(name).raw("{");
+        for part in declared().filter(|path| path[0] == name).filter_map(|path| path.get(1)) {
+            draft.key(part).raw(if *part == "listChanged" { "true" } else { "{}" });
+        }
+        draft.raw("}");
+    }
+    draft.raw("}").to_vec()
 }
 
 fn decode(id: &[u8]) -> Option<([u8; ID_BYTES], (u64, u128))> {

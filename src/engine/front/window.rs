@@ -8,7 +8,7 @@ use crate::base::settings::{ServerSpec, Sharing};
 use crate::engine::calls::Scope;
 use crate::engine::calls::questions::Asker;
 use crate::engine::calls::subscriptions::Subscriber;
-use crate::engine::era::{Profile, same_value};
+use crate::engine::era::Profile;
 use crate::engine::{Chore, Engine, InstanceId, PeerId, ServerId, SessionId};
 use crate::wire::json::Json;
 
@@ -19,7 +19,7 @@ pub(crate) struct Roots(pub Option<Vec<u8>>);
 impl Roots {
     fn agree(&self, other: &Roots) -> bool {
         match (&self.0, &other.0) {
-            (Some(one), Some(other)) => same_value(Json(one), Json(other)),
+            (Some(one), Some(other)) => Json(one).same_value(Json(other)),
             (one, other) => one == other,
         }
     }
