@@ -36,6 +36,7 @@ fn a_call_times_out_behind_a_child_that_does_not_read_and_is_never_sent() {
     let queued = client.call(&mut world, "s__echo", "queued");
     world.advance(secs(10.0));
     assert!(world.error_message(&queued).contains("it never got the call"));
+    assert!(world.engine.instances.iter().all(|(_, instance)| instance.queue.is_empty()));
     world.child("s").is_reading = true;
     let next = client.call(&mut world, "s__echo", "next");
     assert_eq!((world.outcome(&next), world.child("s").got("tools/call").len()), ("ok".into(), 2));
@@ -168,6 +169,27 @@ fn a_call_just_cancelled_still_counts_as_an_owner() {
         let late = second.call(&mut world, "s__ask", "late");
         assert_eq!(world.count(late.peer, "elicitation/create"), 1);
     }
+}
+
+#[test]
+fn each_cancelled_call_counts_for_its_own_two_seconds_or_until_it_is_answered() {
+    let mut world = World::with_one(Habits::default());
+    let (other, asker) = (Client::legacy(&mut world), Client::legacy(&mut world));
+    let cancel = |world: &mut World, client: &Client| {
+        let call = client.call(world, "s__hold", "t");
+        let id = world.child("s").held[0]["id"].clone();
+        client.cancel(world, &call);
+        world.advance(secs(0.9));
+        id
+    };
+    let is_asked = |world: &mut World| {
+        let call = asker.call(world, "s__ask", "q");
+        world.count(call.peer, "elicitation/create") == 1
+    };
+    let ids = [&asker, &other, &asker].map(|client| cancel(&mut world, client));
+    assert!(!is_asked(&mut world));
+    world.child("s").say(json!({"id": ids[1], "error": {"code": 0, "message": "cancelled"}}));
+    assert!(is_asked(&mut world));
 }
 
 #[test]

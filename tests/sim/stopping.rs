@@ -212,7 +212,7 @@ fn nothing_is_restarted_once_a_stop_has_begun() {
     let queued = client.call(&mut world, "b__echo", "queued");
     assert_eq!(world.outcome(&queued), "pending");
     stop(&mut world, Some(20.0));
-    assert_ne!(world.outcome(&queued), "pending");
+    assert!(world.error_message(&queued).contains("it exited with status 3"));
     world.crash("a");
     assert_eq!(world.outcome(&held[0]), "server-exited");
     world.engine.restart_server("a");
@@ -220,6 +220,20 @@ fn nothing_is_restarted_once_a_stop_has_begun() {
     world.advance(secs(30.0));
     assert_eq!((world.children.len(), world.outcome(&held[1])), (4, "shutting-down".into()));
     world.assert_nothing_left();
+}
+
+#[test]
+fn a_call_that_needs_a_new_process_in_a_drain_fails_at_once() {
+    let mut world = World::with(&[(spec("a"), Habits::stubborn()), (spec("b"), Habits::modern())]);
+    let client = Client::legacy(&mut world);
+    world.engine.restart_server("a");
+    let (queued, asked) = (client.call(&mut world, "a__echo", "1"), client.call(&mut world, "b__ask", "2"));
+    stop(&mut world, Some(60.0));
+    world.crash("b");
+    let question = world.messages(asked.peer).pop().unwrap();
+    client.send(&mut world, json!({"id": question["id"], "result": {}}));
+    world.settle();
+    assert_eq!([queued, asked].map(|call| world.outcome(&call)), ["shutting-down"; 2]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::client::Client;
 use super::world::{World, secs, spec};
 use crate::base::settings::{Protocol, ServerSpec};
 use crate::engine::report::ServerState;
-use crate::engine::seam::{Changes, Notice};
+use crate::engine::seam::{Changes, Notice, StopReason};
 use serde_json::json;
 
 const CHANGED: &str = "notifications/tools/list_changed";
@@ -55,6 +55,9 @@ fn back_off_doubles_to_its_cap_with_fast_errors_and_resets_after_recovery() {
     }
     assert_eq!(gaps(&world), [100, 200, 400, 800, 1600, 3200, 6400, 12800, 25600, 30000, 30000]);
     assert_eq!((world.server("s").state, world.engine.is_ready()), (ServerState::Failed, true));
+    assert_eq!(world.server("s").retry_in, Some(secs(21.1)));
+    let failures = world.engine.snapshot().recent_failures;
+    assert!(failures.iter().all(|failure| failure.reason != "server-exited"), "the same cause is news only once");
     world.habits.clear();
     world.advance(secs(30.0));
     assert_eq!(world.server("s").state, ServerState::Connected);
@@ -205,6 +208,45 @@ fn a_busy_child_is_left_alone() {
     world.child("s").release(0);
     world.settle();
     assert_eq!((world.outcome(&long), world.children.len()), ("ok".into(), 1));
+}
+
+#[test]
+fn a_child_that_may_be_at_work_on_a_cancelled_call_gets_ten_seconds_after_its_last_other() {
+    let (mut world, client) = (World::with_one(Habits::default()), Client::modern("a"));
+    let calls = ["other", "cancelled"].map(|tag| client.call(&mut world, "s__hold", tag));
+    world.child("s").is_reading = false;
+    client.cancel(&mut world, &calls[1]);
+    world.advance(secs(1.0));
+    world.child("s").release(0);
+    world.advance(secs(20.0));
+    assert_eq!(gaps(&world), [11_010]);
+}
+
+#[test]
+fn only_a_legacy_child_that_stays_is_pinged_after_a_cancel() {
+    for (habits, stops, pings) in
+        [(Habits::default(), false, 1), (Habits::modern(), false, 0), (Habits::default(), true, 0)]
+    {
+        let mut world = World::with_one(habits);
+        let call = Client::modern("a").call(&mut world, "s__hold", "t");
+        if stops {
+            world.engine.stop(StopReason::Sigterm, None)
+        } else {
+            world.hang_up(call.peer)
+        }
+        world.settle();
+        assert_eq!(world.child("s").got("ping").len(), pings);
+    }
+}
+
+#[test]
+fn a_reload_starts_a_server_that_was_running_or_is_no_longer_lazy() {
+    let server = |arg, lazy| (ServerSpec { lazy, ..with_arg("s", arg).0 }, Habits::default());
+    let mut world = World::with(&[server("1", true)]);
+    for (arg, lazy, processes) in [("2", false, 1), ("3", true, 2)] {
+        world.configure(&[server(arg, lazy)]);
+        assert_eq!((world.children.len(), world.alive()), (processes, 1));
+    }
 }
 
 fn with_arg(name: &str, arg: &str) -> (ServerSpec, Habits) {

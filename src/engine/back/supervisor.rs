@@ -91,9 +91,7 @@ impl Engine {
         let is_in_the_way = self.links.iter().any(|(_, link)| link.instance == id && link.blocks_successor());
         let Some(instance) = self.instances.get_mut(id) else { return };
         self.timers.clear(&mut instance.timer);
-        if instance.state != State::AwaitingExit {
-            instance.started = self.now;
-        }
+        instance.started = self.now;
         instance.state = match (is_stopping, is_in_the_way) {
             (true, _) => State::Stopped,
             (false, true) => State::AwaitingExit,
