@@ -53,7 +53,7 @@ impl Driver {
             match sys::accept(listener.socket.as_fd()) {
                 Ok((socket, address)) => self.admit(host, kind, socket, address),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
+                Err(error) if sys::is_lost_connection(&error) => {}
                 Err(error) => return self.pause_listener(index, &error),
             }
             if self.out_of_time() {

@@ -36,7 +36,7 @@ mod tree;
 mod usage;
 
 pub(crate) use child::{Child, Pipes};
-pub(crate) use net::{accept, close_gently, prepare_listener, receive, send, shut_write};
+pub(crate) use net::{accept, close_gently, is_lost_connection, prepare_listener, receive, send, shut_write};
 pub(crate) use os::peer_uid;
 pub(crate) use pipe::{grow_pipe, read, unread_bytes, write_pipe};
 pub(crate) use stream::Stream;

@@ -69,6 +69,16 @@ pub(crate) fn accept(listener: BorrowedFd<'_>) -> io::Result<(OwnedFd, Option<So
     Ok((socket, decode_address(&address)))
 }
 
+/// Whether `accept` failed for one connection's own sake, so that the next can be taken at once. Linux passes on a new
+/// connection's pending network error this way.
+pub(crate) fn is_lost_connection(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, ENOPROTOOPT, EPROTO};
+    matches!(
+        error.raw_os_error(),
+        Some(ECONNABORTED | EHOSTDOWN | EHOSTUNREACH | EINTR | ENETDOWN | ENETUNREACH | ENOPROTOOPT | EPROTO)
+    )
+}
+
 /// Cheaper than `read`, which passes through the file layer.
 #[inline]
 pub(crate) fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {

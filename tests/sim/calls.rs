@@ -89,6 +89,22 @@ fn a_subscription_that_the_server_refuses_is_rolled_back_and_no_other_is() {
     assert_eq!(updates, ["s://r"]);
 }
 
+#[test]
+fn progress_goes_on_for_a_task_and_reaches_only_its_session() {
+    let mut world = World::with_one(Habits::default());
+    let (owner, other) = (Client::legacy(&mut world), Client::legacy(&mut world));
+    let streams = [&owner, &other].map(|client| client.listen(&mut world));
+    let mut params = tool_call("s__hold", "t");
+    params["task"] = json!({});
+    owner.ask(&mut world, "tools/call", params);
+    let call = world.child("s").held.remove(0);
+    world.child("s").say(json!({"id": call["id"], "result": {"task": {"taskId": "1"}}}));
+    world.child("s").report_progress(&call);
+    world.settle();
+    assert_eq!(streams.map(|stream| world.messages(stream).len()), [1, 0]);
+    assert_eq!(world.messages(streams[0])[0]["params"]["progressToken"], 1);
+}
+
 /// The params of a retry that answers the one question in `reply`.
 fn retry_of(reply: &Value, tag: &str) -> Value {
     let (mut params, result) = (tool_call("s__ask", tag), &reply["result"]);

@@ -195,13 +195,11 @@ impl Engine {
         let (instance, subscription) = (link.instance, our_number(message.get(Key::SubscriptionId)));
         let method = message.get(Key::Method).and_then(Json::as_bytes).unwrap_or_default();
         match method.strip_prefix(b"notifications/").unwrap_or_default() {
-            b"progress" => {
-                if let Some(call) =
-                    our_number(message.get(Key::ProgressToken)).and_then(|number| link.calls.get(&number))
-                {
-                    self.relay_progress(*call, message);
-                }
-            }
+            b"progress" => match our_number(message.get(Key::ProgressToken)).map(|it| (it, link.calls.get(&it))) {
+                Some((_, Some(call))) => self.relay_progress(*call, message),
+                Some((number, None)) => self.relay_task_progress(instance, number, message),
+                None => {}
+            },
             b"message" => {
                 // A modern child logs only for the calls that asked it to.
                 let is_legacy = link.era() == Some(Era::Legacy);

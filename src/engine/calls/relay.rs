@@ -75,10 +75,8 @@ impl Engine {
     pub(in crate::engine) fn relay_progress(&mut self, id: CallId, progress: &Message) {
         let Some(call) = self.calls.get_mut(id) else { return };
         call.last_progress = self.now;
-        if call.request.has_value(Key::MetaProgressToken) {
-            self.draft.envelope(progress).key("method").value(progress, Key::Method).key("params").raw("{");
-            self.draft.key("progressToken").value(&call.request, Key::MetaProgressToken);
-            self.draft.members(progress, Key::Params, Keys::NONE.with(Key::ProgressToken)).raw("}}");
+        if let Some(token) = call.request.get(Key::MetaProgressToken).filter(|token| !token.is_null()) {
+            write_progress(&mut self.draft, progress, token);
             let sink = call.sink;
             self.send_interim(sink, Urgency::Progress(id));
         }
@@ -114,6 +112,15 @@ impl Engine {
             self.send_to_owner(call, session.filter(|_| !is_modern), Urgency::Log);
         }
     }
+}
+
+pub(super) fn write_progress(draft: &mut Draft, progress: &Message, token: Json<'_>) {
+    draft.envelope(progress).key("method").value(progress, Key::Method).key("params").raw("{");
+    draft
+        .key("progressToken")
+        .raw(token.0)
+        .members(progress, Key::Params, Keys::NONE.with(Key::ProgressToken))
+        .raw("}}");
 }
 
 fn write_result(draft: &mut Draft, call: &Call, reply: &Message, era: Era, server_info: &[u8]) {

@@ -1,9 +1,11 @@
 //! Tasks pass through within an era. This remembers whose each one is and where it runs, so nobody reaches another's.
 
 use super::Call;
+use super::relay::write_progress;
 use super::route::Ticket;
 use crate::engine::era::Era;
 use crate::engine::fault::Fault;
+use crate::engine::front::sink::Urgency;
 use crate::engine::method::Method;
 use crate::engine::{CallId, Engine, InstanceId, SessionId};
 use crate::wire::json::Json;
@@ -20,6 +22,8 @@ struct Task {
     /// `None` for stateless HTTP clients, whose tasks belong to whoever knows the id.
     session: Option<SessionId>,
     instance: InstanceId,
+    /// The progress token that the server was given, and the client's own. In the legacy era they last as long as the task.
+    tokens: Option<(u64, Vec<u8>)>,
 }
 
 /// The newest first.
@@ -66,8 +70,23 @@ impl Engine {
         }
         self.tasks.0.retain(|known| known.instance != instance || known.id != task);
         self.tasks.0.truncate(MOST_TASKS - 1);
-        self.tasks.0.push_front(Task { id: task.into(), session: call.session, instance });
+        let token = call
+            .request
+            .get(Key::MetaProgressToken)
+            .filter(|token| era == Era::Legacy && token.0.len() <= MOST_ID_BYTES);
+        let tokens = reply.get(Key::Id).and_then(Json::as_u64).zip(token.map(|token| token.0.to_vec()));
+        self.tasks.0.push_front(Task { id: task.into(), session: call.session, instance, tokens });
         Ok(())
+    }
+
+    /// Progress under the token of a call that has ended by creating a task.
+    pub(in crate::engine) fn relay_task_progress(&mut self, instance: InstanceId, number: u64, progress: &Message) {
+        let mut tasks = self.tasks.0.iter().filter(|task| task.instance == instance);
+        let found = tasks.find_map(|task| task.session.zip(task.tokens.as_ref().filter(|(own, _)| *own == number)));
+        if let Some((session, (_, token))) = found {
+            write_progress(&mut self.draft, progress, Json(token));
+            self.send_to_session(session, Urgency::Log);
+        }
     }
 
     pub(super) fn route_task(&mut self, ticket: Ticket) -> Result<(), Fault> {

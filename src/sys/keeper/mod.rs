@@ -32,6 +32,9 @@ static WAKE_FD: AtomicI32 = AtomicI32::new(-1);
 pub(crate) fn run_if_asked() {
     pipe::ignore_sigpipe();
     usage::return_large_blocks();
+    // A log or stdout that reaches `ulimit -f` is then an error to handle, and not the end of the process.
+    // SAFETY: installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     // Inherited as ignored, it would make the kernel throw children's exit statuses away.
     // SAFETY: installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
