@@ -3,6 +3,7 @@
 use super::reply::{INVALID_PARAMS, Reply};
 use crate::engine::seam::NativeRequest;
 use crate::wire::json::Json;
+use crate::wire::text::percent_decode_strictly;
 use serde::de::{Deserialize, DeserializeOwned};
 use std::fmt;
 
@@ -87,7 +88,7 @@ impl<'a> Request<'a> {
     /// });
     /// ```
     pub fn variable(&self, name: &str) -> Option<String> {
-        percent_decoded(self.variables.iter().find(|(variable, _)| *variable == name)?.1)
+        percent_decode_strictly(self.variables.iter().find(|(variable, _)| *variable == name)?.1)
     }
 
     /// The client's answer, as JSON text, to the question that [`Reply::input_required`] put under `key`.
@@ -202,17 +203,6 @@ fn abridged(mut text: String) -> String {
     text
 }
 
-fn percent_decoded(text: &str) -> Option<String> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next()?.as_bytes().to_vec();
-    for piece in pieces {
-        let (digits, rest) = piece.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'))?;
-        bytes.push(u8::from_str_radix(digits, 16).ok()?);
-        bytes.extend_from_slice(rest.as_bytes());
-    }
-    String::from_utf8(bytes).ok()
-}
-
 fn member<'a>(object: &'a [u8], name: &str) -> Option<&'a str> {
     str::from_utf8(Json(object).get(name)?.0).ok()
 }
@@ -223,9 +213,9 @@ mod tests {
 
     #[test]
     fn percent_escapes_decode_or_are_refused() {
-        assert_eq!(percent_decoded("a%20b%C3%a9+").as_deref(), Some("a bé+"));
+        assert_eq!(percent_decode_strictly("a%20b%C3%a9+").as_deref(), Some("a bé+"));
         for broken in ["%", "%2", "%zz", "%+1", "%ff", "%aé"] {
-            assert_eq!(percent_decoded(broken), None, "{broken}");
+            assert_eq!(percent_decode_strictly(broken), None, "{broken}");
         }
     }
 

@@ -99,14 +99,25 @@ pub(crate) fn percent_decode(text: &str) -> std::borrow::Cow<'_, str> {
     if !text.contains('%') {
         return text.into();
     }
-    let (mut rest, mut decoded) = (text.as_bytes(), Vec::new());
+    String::from_utf8_lossy(&decode_escapes(text).0).into_owned().into()
+}
+
+/// Like `percent_decode`, but `None` for a malformed escape or for bytes that are not UTF-8.
+pub(crate) fn percent_decode_strictly(text: &str) -> Option<String> {
+    let (decoded, is_well_formed) = decode_escapes(text);
+    String::from_utf8(decoded).ok().filter(|_| is_well_formed)
+}
+
+/// Also tells whether every `%` began an escape.
+fn decode_escapes(text: &str) -> (Vec<u8>, bool) {
+    let (mut rest, mut decoded, mut is_well_formed) = (text.as_bytes(), Vec::new(), true);
     while let [first, tail @ ..] = rest {
-        match tail.get(..2).filter(|_| *first == b'%').and_then(parse_hex) {
-            Some(byte) => (decoded.push(byte as u8), rest = &tail[2..]),
-            None => (decoded.push(*first), rest = tail),
-        };
+        let escaped = tail.get(..2).filter(|_| *first == b'%').and_then(parse_hex);
+        is_well_formed &= *first != b'%' || escaped.is_some();
+        decoded.push(escaped.map_or(*first, |byte| byte as u8));
+        rest = if escaped.is_some() { &tail[2..] } else { tail };
     }
-    String::from_utf8_lossy(&decoded).into_owned().into()
+    (decoded, is_well_formed)
 }
 
 fn parse_hex(digits: &[u8]) -> Option<u32> {
